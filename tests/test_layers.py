@@ -13,6 +13,7 @@ LAYERS = [
     {"rule"},
     {"rules"},
     {"engine"},
+    {"runtime"},
     {"verify"},
     {"report"},
     {"api", "cli", "flake8_plugin", "__init__", "__main__"},

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpulint.findings import Finding
+from gpulint.runtime import journal
+from gpulint.runtime.settings import Settings
 from gpulint.verify import judge, runs
 from gpulint.verify.options import (
     COMMAND_SECONDS,
@@ -19,8 +21,6 @@ from gpulint.verify.options import (
 from gpulint.verify.places import Sources
 from gpulint.verify.process import Limits
 from gpulint.verify.runs import Launch, Run
-from gpulint.verify.runtime import journal
-from gpulint.verify.runtime.settings import Settings
 
 _CAN_FAIL = (journal.ALONE, journal.IF_FAILED, journal.IF_ASSERTED)
 _SHOWN_LINES = 40
@@ -96,7 +96,7 @@ def _without_runtime_frames(lines: list[str]) -> list[str]:
     kept, skipping = [], False
     for line in lines:
         if not line.startswith("    "):
-            skipping = line.startswith("  File ") and os.path.join("gpulint", "verify", "runtime") in line
+            skipping = line.startswith("  File ") and os.path.join("gpulint", "runtime") in line
         if not skipping:
             kept.append(line)
     return kept

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpulint.findings import Finding, Place, Severity, Verification
+from gpulint.runtime import journal
 from gpulint.verify import exemptions
 from gpulint.verify.places import Sources, contains, overlaps
 from gpulint.verify.runs import Observation, Run, Visit
-from gpulint.verify.runtime import journal
 from gpulint.verify.wording import FAULTS
 
 CONFIRMED = "confirmed"

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from gpulint.findings import Place
+from gpulint.runtime import journal, settings
+from gpulint.runtime.settings import Settings
 from gpulint.verify import process
 from gpulint.verify.options import VerifyError
 from gpulint.verify.places import Sources
 from gpulint.verify.process import Limits, Outcome
-from gpulint.verify.runtime import journal, settings
-from gpulint.verify.runtime.settings import Settings
 
 TRACEBACK_FRAME = re.compile(r'^ +File "(.+)", line (\d+)', re.MULTILINE)
 PYTEST_FRAME = re.compile(r"^(\S+\.py):(\d+): ", re.MULTILINE)
@@ -29,7 +29,7 @@ _NEEDS_REAL_CUDA = re.compile(
     r"|(not implemented for|Unsupported dtype) '?Half'?"
 )
 _NEARBY = 5  # lines
-_STARTUP = str(Path(__file__).parent / "runtime" / "startup")
+_STARTUP = str(Path(__file__).parent.parent / "runtime" / "startup")
 
 
 @dataclass(frozen=True)

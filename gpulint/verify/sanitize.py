@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpulint.findings import Finding, Place
+from gpulint.runtime import journal
 from gpulint.verify import judge
 from gpulint.verify.command import Command
 from gpulint.verify.places import Sources
 from gpulint.verify.runs import PYTEST_FRAME, TRACEBACK_FRAME, Observation, Run
-from gpulint.verify.runtime import journal
 
 _CUDA_ERROR = re.compile(r"CUDA error: .*|(?:CUBLAS|CUDNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)")
 _SOURCE_LINE = re.compile(r"(?:\bin|\bat) (\S+\.(?:py|cu|cuh|cpp|cc|h|hpp)):(\d+)")

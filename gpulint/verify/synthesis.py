@@ -18,12 +18,12 @@ from pathlib import Path
 from typing import Any
 
 from gpulint.findings import Finding
+from gpulint.runtime.settings import Settings
 from gpulint.verify import judge, runs, targets
 from gpulint.verify.options import EMULATING, FUNCTION_SECONDS, NO_TORCH, VerifyError, VerifyOptions
 from gpulint.verify.places import Sources
 from gpulint.verify.process import Limits, most_memory
 from gpulint.verify.runs import Launch, Run
-from gpulint.verify.runtime.settings import Settings
 
 _SEARCH = "from _gpulint_runtime.synthesis.search import main; main()"
 _HAS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"

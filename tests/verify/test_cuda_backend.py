@@ -10,8 +10,8 @@ pytest.importorskip("torch")
 # In a process of its own, because the hooks cannot be taken out again.
 PROGRAM = """
 from torch.cuda import _gpu_trace as trace
-from gpulint.verify.runtime import cuda, timeline
-from gpulint.verify.runtime.state import Call, thread
+from gpulint.runtime import cuda, timeline
+from gpulint.runtime.state import Call, thread
 
 cuda.Cuda()
 tick = timeline.launch(1, kernel=True)
