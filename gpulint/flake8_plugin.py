@@ -13,7 +13,8 @@ from gpulint.engine.pages import all_pages
 from gpulint.engine.settings import Options, UsageError
 from gpulint.findings import Finding, Severity
 from gpulint.report.context import printable
-from gpulint.source.files import as_content, normal_form
+from gpulint.source.files import encoding_of, normal_form
+from gpulint.source.text import SourceError
 
 Report = tuple[int, int, str, type]
 
@@ -49,13 +50,21 @@ class Plugin:
             return []
         source = linter.source(self._path)
         if "-" in self._options.filenames or (source and source.text != self._text):
-            linter = linter.seeing({self._path: as_content(self._text)})
+            linter = linter.seeing({self._path: self._content()})
         settings = linter.settings(self._path)
         return [
             finding
             for finding in linter.check([self._path])
             if finding.severity is not Severity.NOTE or settings.strict or settings.names(finding.code)
         ]
+
+    def _content(self) -> bytes:
+        """flake8's text, back in the encoding that it declares."""
+        plain = self._text.encode(errors="replace")
+        try:
+            return self._text.encode(encoding_of(self._path, plain), "replace")
+        except SourceError:  # the check reports it
+            return plain
 
     def _linter(self) -> Linter:
         flags = self._options

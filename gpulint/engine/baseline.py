@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gpulint.engine.identity import identify
 from gpulint.engine.settings import UsageError
 from gpulint.findings import Finding
-from gpulint.source.files import read_text, save, shown_path
+from gpulint.source.files import read_bytes, save, shown_path
 from gpulint.source.project import find_root, marked_root
 from gpulint.source.text import SourceError, SourceText
 
@@ -42,12 +42,12 @@ class Baseline:
         if not os.path.lexists(path):
             raise UsageError(f"there is no baseline {shown}. `--write-baseline` makes one.")
         try:
-            text = read_text(path)
-            document = json.loads(text)
+            content = read_bytes(path)
+            document = json.loads(content)
         except SourceError as error:
             raise UsageError(f"{shown}: {error}") from error
         except (ValueError, RecursionError) as error:
-            cause = "it has merge conflict markers" if "\n<<<<<<< " in text else error
+            cause = "it has merge conflict markers" if b"\n<<<<<<< " in content else error
             raise UsageError(f"{shown} is not a gpulint baseline: {cause}") from error
         if not isinstance(document, dict) or _MARK not in document:
             raise UsageError(f"{shown} is not a gpulint baseline: it has no `{_MARK}` key.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpulint.engine.config_keys import KNOWLEDGE_KEYS, checked_table
 from gpulint.engine.settings import Choice, Options, Settings, Table, UsageError
-from gpulint.source.files import read_bytes, read_text, shown_path
+from gpulint.source.files import read_bytes, shown_path
 from gpulint.source.text import SourceError
 from gpulint.source.walk import ancestors
 from gpulint.target import Target
@@ -116,7 +116,9 @@ def _read_table(path: str, folder: str, *, named: bool = False) -> Table | None:
     if shared and not named and not _mentions_gpulint(path):
         return None  # it may be a template or a test's fixture, and need not even be TOML
     try:
-        raw: Any = parse_toml(read_text(path), shown)
+        raw: Any = parse_toml(read_bytes(path).decode("utf-8-sig"), shown)
+    except UnicodeError as error:
+        raise UsageError(f"{shown} is not valid TOML: it must be saved as UTF-8.") from error
     except SourceError as error:
         raise UsageError(f"{shown}: {error}") from error
     tools = raw.get("tool")

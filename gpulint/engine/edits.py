@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gpulint.findings import Edit, Fix, Position
-from gpulint.source.files import decode_exactly
+from gpulint.source.files import encoding_of
 from gpulint.source.notebook import cell_texts, with_cells
 from gpulint.source.text import NOTEBOOK_SUFFIX, SourceError
 
@@ -26,7 +26,8 @@ def compatible_edits(chosen: set[Edit], fix: Fix) -> bool:
 
 def edited(path: str, content: bytes, edits: Iterable[Edit]) -> bytes:
     """Raises `SourceError` when the file's encoding cannot carry the result."""
-    text, encoding = decode_exactly(path, content)
+    encoding = encoding_of(path, content)
+    text = content.decode(encoding, "surrogateescape")
     by_cell = defaultdict(list)
     for edit in edits:
         by_cell[edit.cell].append(edit)
@@ -36,8 +37,8 @@ def edited(path: str, content: bytes, edits: Iterable[Edit]) -> bytes:
     else:
         result = _applied(text, by_cell[0])
     try:
-        if text.encode(encoding) == content:
-            return result.encode(encoding)
+        if text.encode(encoding, "surrogateescape") == content:
+            return result.encode(encoding, "surrogateescape")
     except UnicodeError:
         pass
     raise SourceError(f"the change cannot be written in the file's encoding, {encoding}")

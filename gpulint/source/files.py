@@ -1,28 +1,17 @@
-"""Reads and writes files as people really save them."""
+"""Reads and writes files."""
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
-import re
 import stat
+import tokenize
 from contextlib import suppress
 
 from gpulint.source.text import NATIVE_SUFFIXES, NOTEBOOK_SUFFIX, LimitError, SourceError, SourceText
 
 MAX_SOURCE_BYTES = 10_000_000
 MAX_NOTEBOOK_BYTES = 100_000_000  # most of a notebook is outputs, which are not analysed
-
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_DECLARED_ENCODING = re.compile(
-    rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n|\r|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
-)
 
 
 def read_bytes(path: str) -> bytes:
@@ -46,39 +35,30 @@ def read_bytes(path: str) -> bytes:
         raise SourceError(f"cannot read the file: {error}") from error
 
 
-def decode_exactly(path: str, content: bytes) -> tuple[str, str]:
-    """The text with its own line ends and byte order mark, and the encoding that gives its bytes back."""
-    encoding = _encoding(path, content)
+def encoding_of(path: str, content: bytes) -> str:
+    """As the file's own reader takes it: `json`, a compiler, or Python. Raises `SourceError`."""
+    if path.endswith(NOTEBOOK_SUFFIX):
+        return json.detect_encoding(content)
+    if b"\0" in content:
+        raise SourceError("the file has null bytes, so it is binary or UTF-16; save it as UTF-8")
+    if path.endswith(NATIVE_SUFFIXES):
+        return "utf-8"
+    # Python takes any bytes beside a `coding:` comment, and any line end; `tokenize` alone does not.
+    head = content[:4096].decode(errors="replace").encode().splitlines(keepends=True)
     try:
-        text = content.decode(encoding)
-        text.encode()  # escape codecs can produce lone surrogates, which no parser takes
-    except LookupError as error:
-        raise SourceError(f"the file declares an unknown encoding, {encoding}") from error
-    except ValueError as error:
-        if b"\0" in content:
-            raise SourceError("the file is binary, not text") from error
-        if path.endswith(NATIVE_SUFFIXES):  # compilers take any bytes in comments
-            return content.decode("latin-1"), "latin-1"
+        return tokenize.detect_encoding(iter(head).__next__)[0]
+    except SyntaxError as error:
+        raise SourceError(f"cannot decode the file ({error}); save it as UTF-8") from error
+
+
+def _text(path: str, content: bytes) -> str:
+    encoding = encoding_of(path, content)
+    try:  # compilers take any bytes in comments
+        text = content.decode(encoding, "surrogateescape" if path.endswith(NATIVE_SUFFIXES) else "strict")
+    except (LookupError, ValueError) as error:
         row = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise SourceError(f"the file is not valid {encoding}; save it as UTF-8", row) from error
-    if "\0" in text:
-        raise SourceError("the file is binary, not text")
-    return text, encoding
-
-
-def _encoding(path: str, content: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    declared = None if path.endswith(NATIVE_SUFFIXES) else _DECLARED_ENCODING.match(content[:2000])
-    if not declared:
-        return "utf-8"
-    return re.sub(r"-(unix|dos|mac)$", "", declared[1].decode())  # Emacs appends the kind of line end
-
-
-def as_content(text: str) -> bytes:
-    """Bytes that decode to `text`: the byte order mark overrides any encoding that the text declares."""
-    return codecs.BOM_UTF8 + text.encode(errors="replace")
+    return normal_form(text.encode(errors="replace").decode())  # no parser takes a lone surrogate
 
 
 def normal_form(text: str) -> str:
@@ -87,12 +67,12 @@ def normal_form(text: str) -> str:
 
 
 def read_text(path: str) -> str:
-    """For gpulint's own inputs, such as a configuration or a baseline."""
-    return normal_form(decode_exactly(path, read_bytes(path))[0])
+    """A source file's text; a notebook's JSON."""
+    return _text(path, read_bytes(path))
 
 
 def decode(path: str, content: bytes) -> SourceText:
-    text = normal_form(decode_exactly(path, content)[0])
+    text = _text(path, content)
     if path.endswith(NOTEBOOK_SUFFIX):
         from gpulint.source.notebook import notebook_text
 

@@ -131,7 +131,7 @@ def _load(document: str) -> dict[str, Any]:
     if not document.strip():
         raise SourceError("the notebook is empty")
     try:
-        notebook = json.loads(document.removeprefix("\ufeff"))
+        notebook = json.loads(document)
     except json.JSONDecodeError as error:
         raise SourceError(
             f"the notebook is not valid JSON: {error.msg}", error.lineno, error.colno

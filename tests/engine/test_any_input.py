@@ -19,7 +19,6 @@ SAVED_FORMS = {
     "bom": ACCENTED.encode("utf-8-sig"),
     "crlf": ACCENTED.replace("\n", "\r\n").encode(),
     "cr": ACCENTED.replace("\n", "\r").encode(),
-    "utf-16": ACCENTED.encode("utf-16"),
     "declared": ("# -*- coding: latin-1-unix -*- café\n" + BUG).encode("latin-1"),
     "declared, cr": ("# coding=shift_jis 日本\n" + BUG).replace("\n", "\r").encode("shift_jis"),
     "form feed": ("\x0c\n" + BUG).encode(),
@@ -54,7 +53,7 @@ def test_columns_count_characters(space):
     assert space.found() == ["a.py:7:21 GPU101"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1", "gbk"])
 def test_native_files_in_other_encodings(space, encoding):
     space.write(
         {
@@ -64,6 +63,13 @@ def test_native_files_in_other_encodings(space, encoding):
     )
     other, plain = space.json("--select", "GPU501")
     assert (other["location"], other["end_location"]) == (plain["location"], plain["end_location"])
+
+
+def test_a_native_file_in_utf_16_is_refused_rather_than_passed_as_clean(space):
+    space.write({"k.cu": KERNEL.encode("utf-16")})
+    [finding] = space.json()
+    assert finding["code"] == "GPU001"
+    assert "UTF-16" in finding["message"]
 
 
 @pytest.mark.parametrize(
@@ -92,9 +98,10 @@ def test_syntax_up_to_python_3_14_parses_where_libcst_knows_it(space, newer):
         (lambda path: path.write_text("x = 'a' b'b'\n"), "syntax error"),
         (lambda path: path.write_bytes(bytes(range(256))), "binary"),
         (lambda path: path.write_bytes(b"x = 1\0\n"), "binary"),
-        (lambda path: path.write_bytes(b"x = '\xe9'\n"), "not valid utf-8"),
-        (lambda path: path.write_bytes(b"# coding: klingon\n"), "unknown encoding, klingon"),
-        (lambda path: path.write_bytes(b"# coding: hex\n"), "unknown encoding, hex"),
+        (lambda path: path.write_bytes(BUG.encode("utf-16")), "UTF-16; save it as UTF-8"),
+        (lambda path: path.write_bytes(b"\n\nx = '\xe9'\n"), "not valid utf-8"),
+        (lambda path: path.write_bytes(b"# coding: klingon\n"), "unknown encoding: klingon"),
+        (lambda path: path.write_bytes(b"# coding: hex\n"), "not valid hex"),
         (lambda path: path.symlink_to("nowhere"), "a link to a file that does not exist"),
         (lambda path: path.symlink_to(path.name), "symbolic links"),
         (os.mkfifo, "not a regular file"),

@@ -108,12 +108,12 @@ def test_a_bad_configuration_exits_2_naming_the_file_and_key(space, text, messag
     assert message in err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
-def test_a_configuration_saved_on_another_system(space, encoding, line_end):
-    text = f'[tool.gpulint]{line_end}\texclude = ["café"]'
-    space.write({"pyproject.toml": text.encode(encoding), "café/a.py": BUG, "b.py": BUG})
+def test_a_configuration_saved_on_windows(space):
+    text = '[tool.gpulint]\r\n\texclude = ["café"]'
+    space.write({"pyproject.toml": text.encode("utf-8-sig"), "café/a.py": BUG, "b.py": BUG})
     assert space.flagged() == ["b.py"]
+    space.write({"pyproject.toml": text.encode("utf-16")})
+    assert space.run() == (2, "", "gpulint: pyproject.toml is not valid TOML: it must be saved as UTF-8.\n")
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_moving_a_random_draw_needs_unsafe_fixes(space):
 
 @pytest.mark.parametrize(
     ("start", "encoding"),
-    [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-be"), ("# coding: cp1252\n", "cp1252")],
+    [("", "utf-8"), ("\ufeff", "utf-8"), ("# coding: cp1252\n", "cp1252")],
 )
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_all_but_the_fix_stays_byte_for_byte(space, use_rules, start, encoding, line_end):
@@ -40,6 +40,13 @@ def test_all_but_the_fix_stays_byte_for_byte(space, use_rules, start, encoding, 
     assert space.run("--fix").status == 0
     assert (space.root / "a.py").read_bytes() == saved("'é€', (new,\n 1)  # kept\n\x0c\nif x:\n\t(new,\n 1)")
     assert os.stat("a.py").st_mode & 0o777 == 0o751
+
+
+def test_a_native_file_keeps_its_comments_in_a_legacy_encoding(space, use_rules):
+    use_rules(pattern_rule("GPU501", "old", "new"))
+    space.write({"k.cu": "/* é° */ int old;\n".encode("latin-1")})
+    assert space.run("--fix").status == 0
+    assert (space.root / "k.cu").read_bytes() == "/* é° */ int new;\n".encode("latin-1")
 
 
 def test_overlapping_fixes_take_turns(space, use_rules):

@@ -55,6 +55,8 @@ def test_flake8_reports_what_the_command_does(space, jobs):
 def test_flake8_checks_standard_input_and_not_the_file_on_disk(space):
     space.write({"net.py": MENDED})
     assert space.spawn("-", stdin=BUG.encode(), command=FLAKE8).out.startswith("stdin:7:20: GPU101 ")
+    declared = f"# coding: latin-1\n{BUG}# café\n".encode("latin-1")
+    assert space.spawn("-", stdin=declared, command=FLAKE8).out.startswith("stdin:8:20: GPU101 ")
     named = space.spawn("--stdin-display-name", "net.py", "-", stdin=BUG.encode(), command=FLAKE8)
     assert named.out.startswith("net.py:7:20: GPU101 ")
 

@@ -47,7 +47,7 @@ def gpulint(folder, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("latin-1", "\n"), ("utf-16", "\r\n")]
+    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("latin-1", "\n")]
 )
 def test_columns_count_characters_however_the_file_is_saved(tmp_path, encoding, line_end):
     text = '#define GO(x) \\\n  k<<<1, 1>>>(x)\nvoid run(float* x) {\n\t/* größe */ puts("é"); GO(x);\n}\n'
