@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from gpulint.findings import Finding, Place
@@ -16,12 +17,33 @@ from gpulint.verify.command import Command
 from gpulint.verify.places import Sources
 from gpulint.verify.runs import PYTEST_FRAME, TRACEBACK_FRAME, Observation, Run
 
-_CUDA_ERROR = re.compile(r"CUDA error: .*|(?:CUBLAS|CUDNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)")
-_SOURCE_LINE = re.compile(r"(?:\bin|\bat) (\S+\.(?:py|cu|cuh|cpp|cc|h|hpp)):(\d+)")
+# CUDA's words for a kernel that failed or could not start. Running out of memory, or naming a GPU that is not
+# there, has the same prefix and is no launch's fault.
+_KERNEL_ERROR = re.compile(
+    r"(?:CUDA error|Triton Error \[CUDA\]): (?:an illegal (?:memory access|instruction)|misaligned address"
+    r"|device-side assert|unspecified launch failure|hardware stack error|invalid program counter"
+    r"|operation not supported on global/shared|the launch timed out|invalid configuration argument"
+    r"|too many (?:resources requested|blocks in cooperative)).*"
+    r"|Triton Error \[CUDA\]: invalid argument"  # such as a grid that is too large
+)
+# These have other causes too, so only the sanitizer can pin them on a launch.
+_POSSIBLE_ERROR = re.compile(
+    r"CUDA error: (?:invalid argument|invalid device function|no kernel image)"
+    r"|(?:CUBLAS|CUDNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR)"
+)
+_SOURCE_LINE = re.compile(r"(?: in | at |Frame: ?)((?:(?! in ).)+?\.(?:py|cuh?|cpp|cc|h|hpp)):(\d+)")
 # Libraries provoke and handle other API errors as a matter of course.
 _FAULT = re.compile(
-    r"Invalid __\w+__ |Program hit .* on CUDA API call to cu(da)?Launch|Misaligned|Illegal instruction|Trace"
+    r"Invalid __\w+__ |Program hit (?!.*out of memory).* on CUDA API call to cu(da)?Launch"
+    r"|Misaligned|Illegal instruction|Trace"
 )
+_SANITIZER_OPTIONS = {
+    "--tool": "memcheck",
+    "--target-processes": "all",
+    "--error-exitcode": "1",
+    "--strip-paths": "no",  # A bare `module.py` could be torch's or the user's.
+    "--launch-timeout": "0",  # It would give up on a program that takes a minute to reach CUDA.
+}
 _PREFIX = "========="
 _BLOCKING = {"CUDA_LAUNCH_BLOCKING": "1"}
 
@@ -31,8 +53,8 @@ def sanitize(findings: Sequence[Finding], command: Command, first: Run) -> list[
     if first.backend != "cuda":
         say("--sanitize is not available without a GPU: the emulator has no asynchronous errors")
         return list(findings)
-    if not _cuda_error(first):
-        say("--sanitize has nothing to trace: the command raised no CUDA error")
+    if not (_kernel_error(first) or (first.outcome.problem and _POSSIBLE_ERROR.search(first.outcome.output))):
+        say("--sanitize has nothing to trace: the command raised no CUDA error that a kernel can cause")
         return list(findings)
     blocking = command.run("running the command with CUDA_LAUNCH_BLOCKING=1", variables=_BLOCKING)
     faults = [_under_sanitizer(command), _blocking_fault(blocking, command.sources)]
@@ -53,8 +75,8 @@ def sanitize(findings: Sequence[Finding], command: Command, first: Run) -> list[
     return [*findings, *filter(None, [judge.as_finding(best, "cuda", command.sources)])]
 
 
-def _cuda_error(run: Run) -> str | None:
-    match = _CUDA_ERROR.search(run.outcome.output) if run.outcome.problem else None
+def _kernel_error(run: Run) -> str | None:
+    match = _KERNEL_ERROR.search(run.outcome.output) if run.outcome.problem else None
     return match[0].strip() if match else None
 
 
@@ -68,7 +90,7 @@ def _fault(places: Sequence[Place], evidence: str) -> Observation | None:
 
 
 def _blocking_fault(run: Run, sources: Sources) -> Observation | None:
-    error = _cuda_error(run)
+    error = _kernel_error(run)
     if error is None:
         return None
     output = run.outcome.output
@@ -76,22 +98,16 @@ def _blocking_fault(run: Run, sources: Sources) -> Observation | None:
     before = output[: output.find(error)]
     frames = TRACEBACK_FRAME.findall(before.rpartition("Traceback (most recent call last)")[2])
     places = list(_checked_places(reversed(frames or PYTEST_FRAME.findall(output)), sources))
-    places = places or [
-        sources.place(span, "launched here") for span in run.first("cuda-error", "stack") or ()
-    ]
+    stacks = (each["stack"] for each in run.others.get("cuda-error", ()) if error in each["message"])
+    places = places or [sources.place(span, "launched here") for span in next(stacks, ())]
     return _fault(places, f"with CUDA_LAUNCH_BLOCKING=1, this line raised: {error}")
 
 
 def _checked_places(frames: Iterator[tuple[str, str]], sources: Sources) -> Iterator[Place]:
     for name, row in frames:
-        # The sanitizer may give only a file's last name.
-        exact = os.path.realpath(name)
-        ending = os.sep + os.path.normpath(name)
-        matches = [path for path in sources.real_paths if path == exact or path.endswith(ending)]
-        if exact in matches or len(matches) == 1:
-            yield sources.place(
-                [exact if exact in matches else matches[0], int(row), None, int(row), None], "launched here"
-            )
+        place = sources.place([os.path.realpath(name), int(row), None, int(row), None], "launched here")
+        if sources.is_checked(place):
+            yield place
 
 
 def _find_sanitizer() -> str | None:
@@ -109,7 +125,7 @@ def _under_sanitizer(command: Command) -> Observation | None:
         return None
     with tempfile.TemporaryDirectory(prefix="gpulint-") as folder:
         log = os.path.join(folder, "%p.log")
-        prefix = [program, "--tool", "memcheck", "--target-processes", "all", "--error-exitcode", "1"]
+        prefix = [program, *chain.from_iterable(_SANITIZER_OPTIONS.items())]
         # The caching allocator would hide an overrun inside one of its large blocks.
         variables = {**_BLOCKING, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         command.run(

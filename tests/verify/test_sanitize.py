@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from gpulint.findings import Finding, Place, Position, Severity
 from gpulint.verify import VerifyOptions
 from gpulint.verify.places import Sources
@@ -14,16 +16,17 @@ ERROR = "RuntimeError: CUDA error: an illegal memory access was encountered"
 OVERRUN = """\
 ========= COMPUTE-SANITIZER
 ========= Program hit cudaErrorNotReady (error 600) on CUDA API call to cudaEventQuery.
-=========         Host Frame: poll in main.py:1
+=========         Host Frame: poll in FOLDER/main.py:1
 =========
 ========= Invalid __global__ write of size 4 bytes
-=========     at fill(float *, int)+0x50 in fill.cu:2
+=========     at fill(float *, int)+0x50 in FOLDER/fill.cu:2
 =========     by thread (3,0,0) in block (1,0,0)
 =========     Address 0x7f00 is out of bounds
 =========     Saved host backtrace up to driver entry point at kernel launch time
 =========         Host Frame: cudaLaunchKernel [0x1234] in libcudart.so.12
-=========         Host Frame: launch(at::Tensor) in fill.cu:4 [0x99] in fill.so
-=========         Host Frame: <module> in main.py:2
+=========         Host Frame: launch(at::Tensor) in FOLDER/fill.cu:4 [0x99] in fill.so
+=========         Host Frame: _call_impl in /lib/torch/nn/modules/module.py:3
+=========         Host Frame: <module> in FOLDER/main.py:2
 =========
 ========= ERROR SUMMARY: 2 errors
 """
@@ -39,12 +42,15 @@ def run(status, output="", backend="cuda"):
 class Recorded:
     """Stands for the user's command."""
 
-    def __init__(self, folder, log):
-        files = [folder / "main.py", folder / "fill.cu"]
+    def __init__(self, folder, log, error=ERROR):
+        self.folder, self.error = folder / "my project", error
+        self.folder.mkdir()
+        files = [self.folder / name for name in ("main.py", "fill.cu", "module.py")]
         for file in files:
             file.write_text("one\ntwo\nthree\nfour\n")
-        self.main, self.kernel = map(str, files)
-        self.sources, self.said, self.calls, self.log = Sources([self.main, self.kernel]), [], [], log
+        self.main, self.kernel, _ = paths = list(map(str, files))
+        self.sources, self.said, self.calls = Sources(paths), [], []
+        self.log = log.replace("FOLDER", str(self.folder))
         self.options = VerifyOptions(say=self.said.append)
 
     def run(self, status, variant="", variables=None, prefix=()):
@@ -53,7 +59,7 @@ class Recorded:
             with open(prefix[-1].replace("%p", "1"), "w") as file:
                 file.write(self.log)
         frames = f'  File "{self.main}", line 2, in <module>\n  File "/lib/other.py", line 9, in call\n'
-        return run(1, f"Traceback (most recent call last):\n{frames}{ERROR}\n")
+        return run(1, f"Traceback (most recent call last):\n{frames}{self.error}\n")
 
 
 def rows(finding):
@@ -83,7 +89,13 @@ def test_the_sanitizer_names_the_launch(tmp_path, monkeypatch):
     assert rows(found) == [("fill.cu", 4), ("fill.cu", 2), ("main.py", 2)]
     assert "Invalid __global__ write of size 4 bytes" in found.verification.evidence
     variables, prefix = command.calls[1]
-    assert variables["PYTORCH_NO_CUDA_MEMORY_CACHING"] == "1" and "--error-exitcode" in prefix
+    assert variables["PYTORCH_NO_CUDA_MEMORY_CACHING"] == "1"
+    options = dict(zip(prefix[1::2], prefix[2::2], strict=True))
+    assert [options[name] for name in ("--error-exitcode", "--strip-paths", "--launch-timeout")] == [
+        "1",
+        "no",
+        "0",
+    ]
 
 
 def test_a_finding_at_the_launch_is_confirmed(tmp_path, monkeypatch):
@@ -96,10 +108,50 @@ def test_a_finding_at_the_launch_is_confirmed(tmp_path, monkeypatch):
     assert (found.message, found.verification.verdict) == ("static", "confirmed")
 
 
-def test_a_command_without_a_cuda_error_is_not_run_again(tmp_path):
-    command = Recorded(tmp_path, "")
-    assert sanitize([], command, run(1, "KeyError")) == []
+@pytest.mark.parametrize(
+    "error",
+    [
+        "KeyError",
+        "RuntimeError: CUDA error: out of memory",
+        "torch.AcceleratorError: CUDA error: invalid device ordinal",
+        "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "RuntimeError: Triton Error [CUDA]: out of memory",
+    ],
+)
+def test_an_error_that_no_kernel_caused_is_not_traced(tmp_path, error):
+    command = Recorded(tmp_path, "", error)
+    assert sanitize([], command, run(1, error)) == []
     assert not command.calls and "no CUDA error" in command.said[0]
+
+
+@pytest.mark.parametrize("reason", ["an illegal memory access was encountered", "invalid argument"])
+def test_tritons_launch_error_is_traced(tmp_path, monkeypatch, reason):
+    install_sanitizer(tmp_path, monkeypatch)
+    error = f"RuntimeError: Triton Error [CUDA]: {reason}"
+    (found,) = sanitize([], Recorded(tmp_path, "", error), run(1, error))
+    assert rows(found) == [("main.py", 2)] and reason in found.verification.evidence
+
+
+@pytest.mark.parametrize(("log", "codes"), [("", []), (OVERRUN, ["GPU502"])], ids=["clean", "overrun"])
+def test_an_error_with_other_causes_needs_the_sanitizers_word(tmp_path, monkeypatch, log, codes):
+    install_sanitizer(tmp_path, monkeypatch)
+    error = "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR"
+    assert [each.code for each in sanitize([], Recorded(tmp_path, log, error), run(1, error))] == codes
+
+
+@pytest.mark.parametrize(("reason", "found"), [("out of memory", False), ("invalid argument", True)])
+def test_a_launch_that_ran_out_of_memory_is_no_fault(tmp_path, reason, found):
+    log = f'========= Program hit an error due to "{reason}" on CUDA API call to cudaLaunchKernel.\n'
+    command = Recorded(
+        tmp_path, log + "=========     Saved host backtrace\n=========  Host Frame: f in FOLDER/main.py:2\n"
+    )
+    assert bool(read_report(command.log, command.sources)) == found
+
+
+def test_a_bare_file_name_is_not_taken_for_the_users_file(tmp_path):
+    command = Recorded(tmp_path, "")
+    log = "========= Invalid __global__ read of size 4 bytes\n=========     at f+0x50 in module.py:2\n"
+    assert read_report(log, command.sources) is None
 
 
 def test_a_clean_log_names_nothing(tmp_path):
