@@ -49,8 +49,7 @@ def main() -> None:
             verdicts[seen.verdict] += 1
             where = f"{'/'.join(Path(finding.place.filename).parts[-3:])}:{finding.place.start.row}"
             print(f"{seen.verdict:12} {finding.code} {where}  {seen.evidence}")
-    decided = verdicts["reproduced"] + verdicts["refuted"]
-    print(f"{decided} of {len(sample)} decided, from {len(findings)} findings: {dict(verdicts)}")
+    print(f"{len(sample)} drawn from {len(findings)} findings: {dict(verdicts)}")
 
 
 if __name__ == "__main__":

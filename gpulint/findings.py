@@ -52,7 +52,7 @@ class Fix:
 class Verification:
     """What happened when the flagged code ran."""
 
-    verdict: str  # confirmed, reproduced, illustrated, refuted or inconclusive
+    verdict: str  # confirmed, reproduced, illustrated or inconclusive
     backend: str  # cuda or emulated
     evidence: str
 
@@ -69,9 +69,7 @@ class Finding:
     verification: Verification | None = None
 
     def fails(self, *, strict: bool) -> bool:
-        """Whether this finding makes the run exit 1."""
-        if self.verification and self.verification.verdict == "refuted":
-            return False
+        """Whether this finding makes the run exit 1. No verdict clears it: a run tries only some inputs."""
         return strict or self.severity is not Severity.NOTE
 
 

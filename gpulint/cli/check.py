@@ -122,6 +122,7 @@ class _Run:
         from gpulint.verify import VerifyError, VerifyOptions, verify
 
         flags = self.flags
+        failures: list[str] = []
         try:
             options = VerifyOptions(
                 command=flags.run,
@@ -131,6 +132,8 @@ class _Run:
                 rerun=flags.verify_rerun,
                 sanitize=flags.sanitize,
                 say=terminal.say_lines,
+                remark=(lambda message: None) if flags.quiet else terminal.say_lines,
+                failed=failures.append,
                 progress=(lambda message: None) if flags.quiet else terminal.status,
             )
             findings = self.linter.check(self.files, self.progress)
@@ -138,7 +141,10 @@ class _Run:
         except VerifyError as error:
             terminal.say_lines(f"gpulint: {error}")
             return 2
-        return self._report(self.linter.admit(verified, known=findings), sys.stdout)
+        status = self._report(self.linter.admit(verified, known=findings), sys.stdout)
+        if failures:
+            self._remark(f"Failed: the command {failures[0]}.")
+        return 1 if failures else status
 
     def _report(self, findings: list[Finding], stream: TextIO) -> int:
         flags = self.flags

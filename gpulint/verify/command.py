@@ -23,7 +23,7 @@ from gpulint.verify.process import Limits
 from gpulint.verify.runs import Launch, Run
 
 _CAN_FAIL = (journal.ALONE, journal.IF_FAILED, journal.IF_ASSERTED)
-_SHOWN_LINES = 40
+_LINES_ON_FAILURE, _LINES_ON_SUCCESS = 40, 3
 _NOT_INJECTED = "the probes need Python 3.10 or later, started without `-I`, `-E` or `-S`"
 
 
@@ -32,6 +32,7 @@ class Command:
         assert options.command is not None
         self.sources, self.options = sources, options
         words, variables = split_command(options.command)
+        variables.setdefault("PYTHONUNBUFFERED", "1")  # A process that is killed loses what it had buffered.
         flagged = {
             os.path.realpath(place.filename) for each in findings for place in (each.place, *each.related)
         }
@@ -68,8 +69,9 @@ class Command:
             self.options.say(f"nothing was watched: no process of the command imported torch{ignored}")
         return run
 
-    def explain_failure(self, run: Run, findings: Sequence[Finding]) -> None:
+    def tell_outcome(self, run: Run, findings: Sequence[Finding]) -> None:
         if not run.outcome.problem:
+            self.options.remark(f"the command succeeded{_last_lines(run, _LINES_ON_SUCCESS)}")
             return
         raised = [each for each in run.observations if each.weight in _CAN_FAIL]
         confirmed = [
@@ -84,11 +86,13 @@ class Command:
             cause = " after a fault that is reported here"
         else:
             cause = ", and not through a fault that gpulint saw"
-        lines = _without_runtime_frames(run.outcome.output.rstrip().splitlines())[-_SHOWN_LINES:]
-        output = "".join(f"\n  | {line[:500]}" for line in lines)
-        self.options.say(
-            f"the command {run.outcome.problem}{cause}" + (f". Its output ends:{output}" if output else "")
-        )
+        self.options.say(f"the command {run.outcome.problem}{cause}{_last_lines(run, _LINES_ON_FAILURE)}")
+        self.options.failed(run.outcome.problem)
+
+
+def _last_lines(run: Run, count: int) -> str:
+    lines = _without_runtime_frames(run.outcome.output.rstrip().splitlines())[-count:]
+    return ". Its output ends:" + "".join(f"\n  | {line[:500]}" for line in lines) if lines else ""
 
 
 def _without_runtime_frames(lines: list[str]) -> list[str]:

@@ -15,7 +15,6 @@ from gpulint.verify.wording import FAULTS
 CONFIRMED = "confirmed"
 REPRODUCED = "reproduced"
 ILLUSTRATED = "illustrated"
-REFUTED = "refuted"
 INCONCLUSIVE = "inconclusive"
 NO_KERNELS = "the emulator cannot run compiled or Triton kernels"
 
@@ -32,12 +31,12 @@ _ALSO_SHOWS = {
 }
 # Pairs of an observed code and a reported one that tell the user the same thing.
 _SAME_ADVICE = {("GPU101", "GPU102"), ("GPU104", "GPU101"), ("GPU301", "GPU302")}
-# What has to have happened at a finding's own line, or at any of its places, to refute it.
-_REFUTED_AT_HOME = {
+# What shows, at a finding's own line or at any of its places, that this run escaped the fault.
+_HARMLESS_AT_HOME = {
     **dict.fromkeys(("GPU101", "GPU102"), ("placed", "scalar")),
     "GPU103": ("placed",),
 }
-_REFUTED_ANYWHERE = {"GPU207": "offsets", "GPU301": "tolerated", "GPU401": "steady"}
+_HARMLESS_ANYWHERE = {"GPU207": "offsets", "GPU301": "tolerated", "GPU401": "steady"}
 _NEEDS_KERNELS = ("GPU201", "GPU209", "GPU303", "GPU5")
 _WEIGHTS = (
     journal.SUPPORT_IF_ASSERTED,
@@ -97,7 +96,7 @@ def _supports(observation: Observation, finding: Finding, run: Run) -> bool:
         return run.failed_a_check_after(observation)
     if observation.weight == journal.IF_FAILED:
         return True
-    return finding.severity is not Severity.NOTE and refutation(finding, run) is None
+    return finding.severity is not Severity.NOTE and _why_harmless(finding, run) is None
 
 
 def _strength(observation: Observation) -> tuple[int, int]:
@@ -129,17 +128,17 @@ def visits(finding: Finding, run: Run, *, anywhere: bool) -> list[Visit]:
     return [visit for visit in run.visits if any(overlaps(place, visit.place) for place in places)]
 
 
-def refutation(finding: Finding, run: Run) -> str | None:
-    """Why the finding is wrong, if a complete run of a backend that could have shown it says so."""
+def _why_harmless(finding: Finding, run: Run) -> str | None:
+    """Why a complete run escaped the fault. That rests on its shapes, values or timing: it is no disproof."""
     if run.outcome.problem or "unsupported" in run.others:
         return None
-    if finding.code in _REFUTED_AT_HOME:
+    if finding.code in _HARMLESS_AT_HOME:
         exact = [
             each
             for each in run.visits
             if each.place.end == finding.place.end and overlaps(each.place, finding.place)
         ]
-        wanted = _REFUTED_AT_HOME[finding.code]
+        wanted = _HARMLESS_AT_HOME[finding.code]
         return next((each.detail for each in exact if each.what in wanted), None)
     if finding.code == "GPU104":
         here = {each.what: each.detail for each in visits(finding, run, anywhere=False)}
@@ -147,7 +146,7 @@ def refutation(finding: Finding, run: Run) -> str | None:
     what = (
         "settled"
         if finding.code == "GPU205" and run.backend == "cuda"
-        else _REFUTED_ANYWHERE.get(finding.code)
+        else _HARMLESS_ANYWHERE.get(finding.code)
     )
     return next((each.detail for each in visits(finding, run, anywhere=True) if each.what == what), None)
 
@@ -163,12 +162,14 @@ def why_unshown(finding: Finding, run: Run, subject: str) -> str:
         return f"{subject} {run.outcome.problem} without showing the fault"
     if needs_kernels(finding):
         return "the probes cannot see inside a kernel; --verify-rerun and --sanitize compare whole runs"
+    if harmless := _why_harmless(finding, run):
+        return f"{harmless}; another run may differ"
     if fragile := next((each.detail for each in here if each.what == "fragile"), None):
         return fragile
     if measured := next((each.detail for each in here if each.what == "tf32"), None):
         return f"{measured}; nothing that needs float32 was seen to fail"
     if any(each.what == "settled" for each in here):
-        return "no work was queued when the clock stopped, but the emulator cannot refute a timing"
+        return "no work was queued when the clock stopped, but times mean nothing on the emulator"
     at_home = visits(finding, run, anywhere=finding.code == "GPU104")  # An assignment is no operation.
     if finding.code == "GPU105" and {each.what for each in at_home} == {"unchanged"}:
         return at_home[0].detail
@@ -212,8 +213,6 @@ def _covers(finding: Finding, observation: Observation) -> bool:
 def _judge(finding: Finding, run: Run, backend: str) -> Finding:
     if observation := evidence_for(finding, run):
         return shown(finding, observation, CONFIRMED, backend)
-    if reason := refutation(finding, run):
-        return with_verdict(finding, REFUTED, backend, reason)
     if run.backend is None:
         return with_verdict(finding, INCONCLUSIVE, backend, "no process of the command imported torch")
     return with_verdict(finding, INCONCLUSIVE, backend, why_unshown(finding, run, "the command"))

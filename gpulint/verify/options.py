@@ -36,6 +36,8 @@ class VerifyOptions:
     rerun: bool = False
     sanitize: bool = False
     say: Callable[[str], None] = _silent  # gets whole messages
+    remark: Callable[[str], None] = _silent  # gets those that `--quiet` leaves out
+    failed: Callable[[str], None] = _silent  # gets how the command ended, unless it succeeded
     progress: Callable[[str], None] = _silent  # gets a passing status; "" clears it
 
     def check(self) -> None:

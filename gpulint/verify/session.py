@@ -35,7 +35,7 @@ def _verify_command(findings: Sequence[Finding], sources: Sources, options: Veri
     command = Command(findings, sources, options)
     run = command.first_run()
     judged = judge.judge_command(findings, run, sources)
-    command.explain_failure(run, judged)
+    command.tell_outcome(run, judged)
     if options.rerun and run.backend:
         judged = Reruns(command, run).revise(judged)
     if options.sanitize:

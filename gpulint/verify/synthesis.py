@@ -184,9 +184,6 @@ class Synthesis:
                 doubt = "the class could not be built, so its tensors were guessed"
             seen = replace(seen, evidence=f"{seen.evidence}; but {doubt}")
             return judge.shown(finding, seen, judge.ILLUSTRATED, self._backend)
-        # Guessed inputs may be the harmless ones, so only where the tensor was made can refute.
-        if complete and finding.code.startswith("GPU1") and (reason := judge.refutation(finding, run)):
-            return judge.with_verdict(finding, judge.REFUTED, self._backend, reason)
         if found["problem"] and "unsupported" not in run.others:
             return self._inconclusive(
                 finding, f"no inputs were found that run on the CPU: {found['problem']}"

@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import subprocess
-from dataclasses import replace
 from urllib.parse import unquote
 
 import pytest
@@ -75,15 +74,6 @@ def test_every_format_shows_the_verification(output_format):
         output_format, Finding("GPU101", Severity.ERROR, "m", place("a", 1, 1, 2), verification=seen), a="x"
     )
     assert all(word in text for word in ("confirmed", "emulated", "it raised"))
-
-
-def test_only_a_refuted_finding_stops_failing():
-    finding = Finding("GPU101", Severity.ERROR, "m", place("a", 1, 1, 2))
-    verdicts = "confirmed", "reproduced", "illustrated", "inconclusive", "refuted"
-    fails = [
-        replace(finding, verification=Verification(it, "cuda", "")).fails(strict=True) for it in verdicts
-    ]
-    assert fails == [True, True, True, True, False]
 
 
 def test_json_keeps_the_contract(space):

@@ -25,13 +25,41 @@ def run_shows(space, use_rules, monkeypatch):
     return arrange
 
 
-@pytest.mark.parametrize(("verdict", "status"), [("refuted", 0), ("inconclusive", 1), ("confirmed", 1)])
-def test_the_verdict_decides_the_exit_status(space, run_shows, verdict, status):
+@pytest.mark.parametrize("verdict", ["confirmed", "reproduced", "illustrated", "inconclusive"])
+def test_no_verdict_clears_the_exit_status(space, run_shows, verdict):
     run_shows(verdict)
     space.write({"a.py": "bad\n"})
     done = space.run("--verify")
-    assert done.status == status
+    assert done.status == 1
     assert f"1 error (1 {verdict})" in done.err
+
+
+@pytest.mark.parametrize(
+    ("ending", "flags", "said"),
+    [
+        ("open('missing.bin')", [], "Failed: the command exited with status 1."),
+        ("open('missing.bin')", ["--quiet", "--exit-zero"], "FileNotFoundError"),
+        ("os.kill(os.getpid(), 9)", [], "crashed: Killed"),
+        ("time.sleep(60)", ["--verify-timeout", "3"], "timed out after 3 s"),
+    ],
+)
+def test_a_command_that_dies_fails_the_run(space, monkeypatch, ending, flags, said):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    space.write({"train.py": f"import os, time\nprint('epoch 1')\n{ending}\n"})
+    done = space.run("--verify", "--run", f"'{sys.executable}' train.py", *flags)
+    assert done.status == 1
+    assert said in done.err and "  | epoch 1\n" in done.err
+
+
+def test_a_command_that_succeeds_shows_its_last_lines(space):
+    space.write({"train.py": "for step in range(9):\n    print('\\x1b[2Jstep', step)\n"})
+    flags = "--verify", "--run", f"'{sys.executable}' train.py"
+    done = space.run(*flags)
+    assert done.status == 0
+    assert [line for line in done.err.splitlines() if "step" in line] == [
+        f"  | \\x1b[2Jstep {step}" for step in (6, 7, 8)
+    ]
+    assert "step" not in space.run(*flags, "--quiet").err
 
 
 def test_what_was_silenced_does_not_come_back_from_the_run(space, run_shows):
@@ -70,3 +98,17 @@ def test_a_command_that_cannot_start_exits_2(space):
     status, out, err = space.spawn("--verify", "--run", "no-such-program")
     assert (status, out) == (2, "")
     assert "cannot run `no-such-program`" in err
+
+
+def test_a_run_that_escapes_the_fault_does_not_clear_it(space):
+    noise = "import torch\n\n\nclass Noise(torch.nn.Module):\n    def forward(self, x):\n"
+    space.write(
+        {
+            "net.py": noise + "        return x + torch.randn(x.shape[1:])\n",
+            "main.py": "import net, torch\nnet.Noise()(torch.ones(3).cuda())\n",
+        }
+    )
+    command = f"'{sys.executable}' main.py"
+    done = space.run("--verify", "--verify-device", "emulated", "--run", command, "net.py")
+    assert done.status == 1 and "the command succeeded" in done.err
+    assert "inconclusive (emulated): the CPU tensor had no dimensions" in done.out

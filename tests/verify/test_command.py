@@ -162,25 +162,28 @@ def test_verdicts_in_another_interpreters_child(project, tmp_path):
         ("GPU101", 3, "inconclusive"),
         ("GPU102", 5, "confirmed"),
         ("GPU102", 5, "inconclusive"),
-        ("GPU101", 7, "refuted"),
+        ("GPU101", 7, "inconclusive"),
         ("GPU205", 10, "inconclusive"),
         ("GPU401", 11, "confirmed"),
-        ("GPU104", 20, "refuted"),
+        ("GPU104", 20, "inconclusive"),
         ("GPU104", 21, "inconclusive"),
         ("GPU105", 23, "inconclusive"),
         ("GPU103", 25, "confirmed"),
         ("GPU301", 28, "inconclusive"),
-        ("GPU301", 29, "refuted"),
+        ("GPU301", 29, "inconclusive"),
         ("GPU501", 1, "inconclusive"),
     ]
-    assert "cannot refute a timing" in judged[4].verification.evidence
+    assert "made its tensor on the GPU; another run may differ" in judged[3].verification.evidence
+    assert "times mean nothing" in judged[4].verification.evidence
+    assert "moved with the module; another run may differ" in judged[6].verification.evidence
+    assert "another run may differ" in judged[11].verification.evidence
     assert "9 different inputs" in judged[5].verification.evidence
     assert "nothing to change" in judged[8].verification.evidence
     assert "if only one side ran in TF32" in judged[10].verification.evidence
     assert (said, (tmp_path / "runs").read_text()) == ("", "x")
 
 
-def test_what_the_emulator_cannot_run_refutes_nothing(project):
+def test_what_the_emulator_cannot_run_is_the_reason_given(project):
     pytest.importorskip("torch")
     (path,) = project(
         main="""
