@@ -67,6 +67,7 @@ class Finding:
     help: str = ""
     fix: Fix | None = None
     verification: Verification | None = None
+    occurrences: int = 1  # how many copies of the fault it stands for
 
     def fails(self, *, strict: bool) -> bool:
         """Whether this finding makes the run exit 1. No verdict clears it: a run tries only some inputs."""

@@ -42,6 +42,7 @@ class Diagnostic:
     rewrite: Rewrite | None = None
     severity: Severity | None = None  # where it differs from the rule's own
     is_minor: bool = False  # true, but of a kind that is often not worth a change; shown under `--strict`
+    occurrences: int = 1  # where it stands for several copies of a fault; a baseline hides no further one
 
 
 Check = Callable[["Facts"], Iterable[Diagnostic]]

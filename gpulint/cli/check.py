@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 from gpulint import report
 from gpulint.cli import terminal
 from gpulint.cli.arguments import options_from, parse
+from gpulint.cli.destinations import check_destinations
 from gpulint.engine.linter import Linter
 from gpulint.engine.settings import UsageError
 from gpulint.findings import Finding, Severity
@@ -31,6 +32,7 @@ def run(arguments: Sequence[str]) -> int:
 
 class _Run:
     def __init__(self, flags: Namespace) -> None:
+        check_destinations(flags)
         self.flags = flags
         self.progress = None if flags.quiet else terminal.ProgressBar()
         options = options_from(flags)
@@ -49,8 +51,6 @@ class _Run:
 
     def exit_status(self) -> int:
         flags = self.flags
-        if flags.output_file and os.path.abspath(flags.output_file) in self.files:
-            raise UsageError(f"--output-file would overwrite {flags.output_file}, which is being checked.")
         if flags.write_baseline is not None:
             return self._write_baseline()
         if flags.diff:
@@ -62,10 +62,11 @@ class _Run:
         return self._report(self.linter.check(self.files, self.progress), sys.stdout)
 
     def _write_baseline(self) -> int:
-        from gpulint.engine.baseline import write_baseline
+        from gpulint.engine.baseline import Baseline
 
+        baseline = Baseline.to_rewrite(self.flags.write_baseline)
         findings = self.linter.check(self.files, self.progress)
-        count = write_baseline(self.flags.write_baseline, findings, self.files, self.linter.source)
+        count = baseline.rewrite(findings, self.files, self.linter.source)
         self._remark(f"Wrote {_counted(count, 'finding')} to {self.flags.write_baseline}.")
         if count and not self.flags.baseline:
             self._hint(

@@ -8,15 +8,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from gpulint.engine.identity import identify
+from gpulint.engine.identity import identify, refusal_cause
 from gpulint.engine.settings import UsageError
-from gpulint.findings import Finding
+from gpulint.findings import Finding, Severity
 from gpulint.source.files import read_bytes, save, shown_path
 from gpulint.source.project import find_root, marked_root
 from gpulint.source.text import SourceError, SourceText
 
 VERSION = 1
 _MARK = "gpulint-baseline"
+_GRAVITY = [Severity.NOTE, Severity.WARNING, Severity.ERROR]
 
 
 class Entry(NamedTuple):
@@ -26,6 +27,24 @@ class Entry(NamedTuple):
     source: str
     fingerprint: str
     statement: str
+    # An entry without `severity` was written before these three were recorded, and is not held to them.
+    severity: str = ""
+    occurrences: int = 1
+    cause: str = ""
+
+    def covers(self, finding: Finding, cause: str) -> bool:
+        return not self.severity or (
+            _GRAVITY.index(finding.severity) <= _GRAVITY.index(Severity(self.severity))
+            and finding.occurrences <= self.occurrences
+            and cause == self.cause
+        )
+
+    def reach(self) -> tuple[int, int]:
+        return _GRAVITY.index(Severity(self.severity)) if self.severity else len(_GRAVITY), self.occurrences
+
+    def as_json(self) -> str:
+        usual = self._field_defaults
+        return json.dumps({key: value for key, value in self._asdict().items() if usual.get(key) != value})
 
 
 class Baseline:
@@ -61,24 +80,39 @@ class Baseline:
             raise UsageError(f"{shown} has no list of `findings`.")
         return cls(path, [_entry(row, f"{shown}: finding {number}") for number, row in enumerate(rows, 1)])
 
+    @classmethod
+    def to_rewrite(cls, path: str) -> Baseline:
+        """Refuses a file that is no baseline, which a slip in the arguments could name."""
+        path = os.path.abspath(path)
+        try:
+            return cls.read(path) if os.path.isfile(path) and os.path.getsize(path) else cls(path)
+        except UsageError as error:
+            raise UsageError(
+                f"{str(error).rstrip('.')}. Delete it first if it should be replaced."
+            ) from error
+
     def new_among(self, findings: Sequence[Finding], source: SourceText | None) -> list[Finding]:
         """Takes the findings of one file. Each entry accounts for one of them."""
         names = self._names(findings[0].place.filename) if findings else []
-        known = next((list(self._entries[name]) for name in names if name in self._entries), None)
-        if not known:
+        entries = next((self._entries[name] for name in names if name in self._entries), None)
+        if not entries:
             return list(findings)
+        known = defaultdict(list)
+        for entry in sorted(entries, key=Entry.reach):  # so that a warning does not use up an error's entry
+            known[entry.fingerprint].append(entry)
         pending = list(zip(findings, identify(findings, lambda _: source), strict=True))
         for same_statement in True, False:
             unmatched = []
             for finding, identity in pending:
+                alike, cause = known[identity.fingerprint], refusal_cause(finding, source)
                 matches = (
                     entry
-                    for entry in known
-                    if entry.fingerprint == identity.fingerprint
-                    and (entry.statement == identity.statement or not same_statement)
+                    for entry in alike
+                    if (entry.statement == identity.statement or not same_statement)
+                    and entry.covers(finding, cause)
                 )
-                if entry := next(matches, None):
-                    known.remove(entry)
+                if match := next(matches, None):
+                    alike.remove(match)
                 else:
                     unmatched.append((finding, identity))
             pending = unmatched
@@ -106,9 +140,12 @@ class Baseline:
                     excerpt,
                     fingerprint,
                     statement,
+                    finding.severity.value,
+                    finding.occurrences,
+                    refusal_cause(finding, source_of(finding.place.filename)),
                 )
             )
-        rows = ",".join(f"\n    {json.dumps(entry._asdict())}" for entry in sorted(entries))
+        rows = ",".join(f"\n    {entry.as_json()}" for entry in sorted(entries))
         try:
             save(self._path, f'{{\n  "{_MARK}": {VERSION},\n  "findings": [{rows}\n  ]\n}}\n'.encode())
         except OSError as error:
@@ -123,24 +160,11 @@ class Baseline:
 
 
 def _entry(row: object, where: str) -> Entry:
-    values = [row.get(name) if isinstance(row, dict) else None for name in Entry._fields]
-    for name, value in zip(Entry._fields, values, strict=True):
-        if not isinstance(value, str):
-            raise UsageError(f"{where} has no text under `{name}`.")
-    return Entry._make(values)
-
-
-def write_baseline(
-    path: str,
-    findings: Sequence[Finding],
-    files: Sequence[str],
-    source_of: Callable[[str], SourceText | None],
-) -> int:
-    """Refuses to overwrite a file that is no baseline, which a slip in the arguments could name."""
-    path = os.path.abspath(path)
-    exists = os.path.isfile(path) and os.path.getsize(path) > 0
-    try:
-        baseline = Baseline.read(path) if exists else Baseline(path)
-    except UsageError as error:
-        raise UsageError(f"{str(error).rstrip('.')}. Delete it first if it should be replaced.") from error
-    return baseline.rewrite(findings, files, source_of)
+    given = Entry._field_defaults | (row if isinstance(row, dict) else {})
+    for name in Entry._fields:
+        kind, word = (int, "number") if name == "occurrences" else (str, "text")
+        if not isinstance(given.get(name), kind):
+            raise UsageError(f"{where} has no {word} under `{name}`.")
+    if given["severity"] not in ("", *_GRAVITY):
+        raise UsageError(f"{where} has an unknown `severity`.")
+    return Entry._make(given[name] for name in Entry._fields)

@@ -85,7 +85,15 @@ def _plain_finding(finding: Any) -> list[Any]:
         finding.fix.safe,
         *([*_plain_range(at), at.text, at.cell] for at in finding.fix.edits),
     ]
-    return [finding.code, finding.severity.value, finding.message, finding.help, fix, places]
+    return [
+        finding.code,
+        finding.severity.value,
+        finding.message,
+        finding.help,
+        fix,
+        places,
+        finding.occurrences,
+    ]
 
 
 def _plain_range(item: Place | Edit) -> list[list[int]]:
@@ -93,7 +101,7 @@ def _plain_range(item: Place | Edit) -> list[list[int]]:
 
 
 def _candidate(plain: list[Any]) -> Candidate:
-    (code, severity, message, help, plain_fix, places), origin, *rest = plain
+    (code, severity, message, help, plain_fix, places, occurrences), origin, *rest = plain
     place, *related = (
         Place(name, Position(*start), Position(*end), *more) for name, start, end, *more in places
     )
@@ -101,5 +109,5 @@ def _candidate(plain: list[Any]) -> Candidate:
     if plain_fix:
         safe, *edits = plain_fix
         fix = Fix(tuple(Edit(Position(*start), Position(*end), *more) for start, end, *more in edits), safe)
-    finding = Finding(code, Severity(severity), message, place, tuple(related), help, fix)
+    finding = Finding(code, Severity(severity), message, place, tuple(related), help, fix, None, occurrences)
     return Candidate(finding, origin and Span(*origin), *rest)

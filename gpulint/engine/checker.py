@@ -89,4 +89,5 @@ def _finding(diagnostic: Diagnostic, anchor: Label, rule: Rule, project: Project
         fix = Fix(edits, diagnostic.rewrite.safe)
     related = tuple(place(label) for label in (diagnostic.at, *diagnostic.related) if label is not anchor)
     severity = diagnostic.severity or rule.severity
-    return Finding(rule.code, severity, diagnostic.message, place(anchor), related, diagnostic.help, fix)
+    message, help, occurrences = diagnostic.message, diagnostic.help, diagnostic.occurrences
+    return Finding(rule.code, severity, message, place(anchor), related, help, fix, occurrences=occurrences)

@@ -12,7 +12,7 @@ from gpulint.engine.cache import Result
 from gpulint.engine.outcome import Outcome, not_analysed
 from gpulint.engine.settings import Options
 from gpulint.source.project import Project, find_root
-from gpulint.source.store import Store
+from gpulint.source.store import FOLDER_NAME, Store
 from gpulint.source.text import NATIVE_SUFFIXES
 from gpulint.source.walk import INSTALL_FOLDERS, ancestors
 from gpulint.target import Target
@@ -105,7 +105,7 @@ class Examiner:
         installed = any(os.path.basename(above) in INSTALL_FOLDERS for above in ancestors(root))
         if not self._options.cache or (installed and not folder):
             return None
-        return Store(os.path.abspath(folder or os.path.join(root, ".gpulint_cache")), cache.build())
+        return Store(os.path.abspath(folder or os.path.join(root, FOLDER_NAME)), cache.build())
 
 
 def _import_for_workers(paths: Iterable[str]) -> None:

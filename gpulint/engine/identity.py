@@ -41,6 +41,15 @@ def identify(findings: Sequence[Finding], source_of: Callable[[str], SourceText 
     return identities
 
 
+def refusal_cause(finding: Finding, source: SourceText | None) -> str:
+    """Tells apart the reasons why a file was not checked, which flag no code. Empty for other findings."""
+    if finding.code not in ("GPU001", "GPU002"):
+        return ""
+    # Each Python words a syntax error in its own way, so its line stands for it.
+    line = source.first_line(finding.place) if source and finding.message.startswith("syntax error") else ""
+    return digest("".join(line.split()) or re.sub(r"\d+", "", finding.message))[:8]
+
+
 def _identity(finding: Finding, source: SourceText, found: Outline, scopes: list[str]) -> Identity:
     _, start, end = source.span(finding.place)
     index = found.statement_index(start)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpulint.findings import Finding, Place
+from gpulint.report.checkout import checkout_path
 from gpulint.source.files import shown_path
 from gpulint.source.store import digest
 from gpulint.source.text import SourceText
@@ -42,12 +42,6 @@ def verdict(finding: Finding) -> str:
     return f"{seen.verdict} ({seen.backend}): {seen.evidence}" if seen else ""
 
 
-def portable_path(path: str, checkout: str | None = None) -> str:
-    """With forward slashes, from the top of a CI service's checkout or else the working directory."""
-    inside = path.removeprefix(os.path.join(checkout, "")) if checkout else path
-    return shown_path(inside).replace(os.sep, "/")
-
-
 def details(finding: Finding) -> list[str]:
     """The lines that follow the message where there is no room for excerpts."""
     lines = [f"{location(place)}: {place.label}" for place in finding.related]
@@ -70,7 +64,7 @@ def fingerprints(findings: Sequence[Finding], context: Context) -> list[str]:
     seen: Counter[str] = Counter()
     prints = []
     for finding, identity in zip(findings, identify(findings, context.source), strict=True):
-        name = f"{portable_path(finding.place.filename)}\n{identity.fingerprint}"
+        name = f"{checkout_path(finding.place.filename)}\n{identity.fingerprint}"
         seen[name] += 1
         prints.append(digest(f"{name}\n{seen[name]}"))
     return prints

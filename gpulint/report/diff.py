@@ -6,11 +6,11 @@ import difflib
 import io
 import os
 
-from gpulint.report.context import portable_path
+from gpulint.source.files import shown_path
 
 
 def render(path: str, before: bytes, after: bytes) -> bytes:
-    name = os.fsencode(portable_path(path)).lstrip(b"/")
+    name = os.fsencode(shown_path(path).replace(os.sep, "/")).lstrip(b"/")
     old, new = (io.BytesIO(content).readlines() for content in (before, after))
     lines = difflib.diff_bytes(difflib.unified_diff, old, new, _header(b"a/" + name), _header(b"b/" + name))
     return b"".join(

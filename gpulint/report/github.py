@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 from gpulint.findings import Finding
-from gpulint.report.context import Context, details, location, portable_path, printable
+from gpulint.report.checkout import checkout_path
+from gpulint.report.context import Context, details, location, printable
 
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
@@ -21,7 +21,7 @@ def _command(finding: Finding, context: Context) -> str:
     level = "notice" if not context.fails(finding) else "error" if finding.severity == "error" else "warning"
     properties = {
         "title": f"gpulint ({finding.code})",
-        "file": printable(portable_path(place.filename, os.environ.get("GITHUB_WORKSPACE"))),
+        "file": printable(checkout_path(place.filename, "GITHUB_WORKSPACE")),
         "line": place.start.row,
         "endLine": place.end.row,
     }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from gpulint.findings import Finding, Severity
-from gpulint.report.context import Context, fingerprints, headline, portable_path, printable, verdict
+from gpulint.report.checkout import checkout_path
+from gpulint.report.context import Context, fingerprints, headline, printable, verdict
 
 
 def render(findings: Sequence[Finding], context: Context) -> str:
@@ -28,7 +28,7 @@ def _issue(finding: Finding, fingerprint: str, context: Context) -> dict[str, An
         "severity": severity if context.fails(finding) else "info",
         "fingerprint": fingerprint,
         "location": {
-            "path": portable_path(place.filename, os.environ.get("CI_PROJECT_DIR")),
+            "path": checkout_path(place.filename, "CI_PROJECT_DIR"),
             "lines": {"begin": place.start.row, "end": place.end.row},
         },
     }

@@ -7,13 +7,14 @@ from itertools import groupby
 from xml.etree import ElementTree
 
 from gpulint.findings import Finding
-from gpulint.report.context import Context, details, location, portable_path, printable
+from gpulint.report.checkout import checkout_path
+from gpulint.report.context import Context, details, location, printable
 
 
 def render(findings: Sequence[Finding], context: Context) -> str:
     root = ElementTree.Element("testsuites", name="gpulint")
     for filename, group in groupby(findings, lambda finding: finding.place.filename):
-        suite = ElementTree.SubElement(root, "testsuite", name=printable(portable_path(filename)))
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(checkout_path(filename)))
         suite.extend([_case(finding, context) for finding in group])
     if not findings:  # some servers fail a report that holds no case
         suite = ElementTree.SubElement(root, "testsuite", name="gpulint")
@@ -32,7 +33,7 @@ def render(findings: Sequence[Finding], context: Context) -> str:
 
 def _case(finding: Finding, context: Context) -> ElementTree.Element:
     """One that does not fail the run, such as a note, counts as skipped."""
-    path, where = printable(portable_path(finding.place.filename)), printable(location(finding.place))
+    path, where = printable(checkout_path(finding.place.filename)), printable(location(finding.place))
     row = context.in_file(finding.place).start.row
     case = ElementTree.Element(
         "testcase", name=f"{finding.code} {where}", classname=path, file=path, line=str(row)

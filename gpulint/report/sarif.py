@@ -14,7 +14,8 @@ from urllib.parse import quote
 from gpulint import __version__
 from gpulint.engine.pages import Page, all_pages
 from gpulint.findings import Finding, Place
-from gpulint.report.context import Context, fingerprints, headline, portable_path, printable, verdict
+from gpulint.report.checkout import checkout_path
+from gpulint.report.context import Context, fingerprints, headline, printable, verdict
 
 
 def render(findings: Sequence[Finding], context: Context) -> str:
@@ -78,7 +79,7 @@ def _message(*lines: str) -> dict[str, str]:
 
 def _location(place: Place, context: Context) -> dict[str, Any]:
     place = context.in_file(place)
-    path = portable_path(place.filename)
+    path = checkout_path(place.filename)
     region = {
         "startLine": place.start.row,
         "startColumn": place.start.column,

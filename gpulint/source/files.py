@@ -103,8 +103,9 @@ def replace_file(path: str, content: bytes, *, like: os.stat_result | None = Non
 
 def save(path: str, content: bytes) -> None:
     """Writes a file of the user's: whole or not at all, through links, and keeping its mode."""
-    if os.path.exists(path) and not os.path.isfile(path):  # such as /dev/stdout
-        with open(path, "wb") as device:
+    # A stream may lead to a log file, which must not be replaced.
+    if path.startswith(("/dev/std", "/dev/fd/")) or (os.path.exists(path) and not os.path.isfile(path)):
+        with open(path, "ab") as device:
             device.write(content)
         return
     path = os.path.realpath(path)

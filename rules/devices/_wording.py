@@ -55,7 +55,8 @@ def remedy(facts: Facts, event: Misplaced) -> str:
 
 
 def diagnostic(facts: Facts, event: Misplaced, message: str, use: str, advice: str = "") -> Diagnostic:
-    return replace(_placed(facts, event, message, use, advice), is_minor=event.is_minor)
+    placed = _placed(facts, event, message, use, advice)
+    return replace(placed, is_minor=event.is_minor, occurrences=len(event.host.origins))
 
 
 def _placed(facts: Facts, event: Misplaced, message: str, use: str, advice: str) -> Diagnostic:

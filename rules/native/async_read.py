@@ -7,7 +7,7 @@ from gpulint.analysis.native.events import EarlyHostAccess
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, related
+from .labels import calls_to, grouped, occurrences, related
 
 _SOURCES = {
     "download": "an asynchronous copy may still be writing, so the data can be stale",
@@ -34,4 +34,5 @@ def native_async_read(facts: Facts) -> Iterator[Diagnostic]:
             via=calls_to(group),
             # A copy to pageable memory is usually complete on return, though CUDA does not promise it.
             severity=None if any(each.pinned for each in group) else Severity.WARNING,
+            occurrences=occurrences(group),
         )

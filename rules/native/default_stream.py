@@ -7,7 +7,7 @@ from gpulint.analysis.native.events import OffStreamWork
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, related, rewrite
+from .labels import calls_to, grouped, occurrences, related, rewrite
 
 _STREAMS = {
     "default": "the default stream",
@@ -50,4 +50,5 @@ def native_default_stream(facts: Facts) -> Iterator[Diagnostic]:
             via=calls_to(group),
             is_minor=event.harmless,
             rewrite=rewrite([each.mend for each in group]),
+            occurrences=occurrences(group),
         )

@@ -7,7 +7,7 @@ from gpulint.analysis.native.events import UnguardedWork
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, related
+from .labels import calls_to, grouped, occurrences, related
 
 # For each cause: what is wrong, the label, and where the guard belongs.
 _CAUSES = {
@@ -44,4 +44,5 @@ def native_device_guard(facts: Facts) -> Iterator[Diagnostic]:
             f"write `const c10::cuda::CUDAGuard guard({event.tensor or 'input'}.device());` {where}",
             via=calls_to(group),
             is_minor=event.harmless,
+            occurrences=occurrences(group),
         )

@@ -31,6 +31,10 @@ def related(at: Site, *others: tuple[Site | None, str]) -> tuple[Label, ...]:
     return tuple(Label(span, text) for span, text in labels.items() if text)[:_MAX_RELATED]
 
 
+def occurrences(group: Sequence[NativeEvent]) -> int:
+    return len({event.at.use for event in group})
+
+
 def calls_to(group: Sequence[NativeEvent]) -> tuple[Span, ...]:
     """Where the finding stands when only a caller's file is checked: at its last call on the way."""
     return tuple(call.use for event in group for call in reversed(event.callers))

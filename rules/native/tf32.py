@@ -7,7 +7,7 @@ from gpulint.analysis.native.events import Tf32Work
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, related
+from .labels import calls_to, grouped, occurrences, related
 
 _CAUSES = {
     "unset": ("this descriptor is never given a math type", "left with `CUDNN_DEFAULT_MATH`"),
@@ -35,4 +35,5 @@ def native_tf32(facts: Facts) -> Iterator[Diagnostic]:
             ),
             f"{verb} `{exact}` for float32, or put TF32 behind an option",
             via=calls_to(group),
+            occurrences=occurrences(group),
         )

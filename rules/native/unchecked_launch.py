@@ -7,7 +7,7 @@ from gpulint.analysis.native.events import UncheckedLaunch
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, related, rewrite
+from .labels import calls_to, grouped, occurrences, related, rewrite
 
 
 @rule("GPU502", "native-unchecked-launch", Severity.WARNING)
@@ -40,4 +40,5 @@ def native_unchecked_launch(facts: Facts) -> Iterator[Diagnostic]:
             via=calls_to(group),
             is_minor=event.harmless,
             rewrite=rewrite([each.mend for each in group]),
+            occurrences=occurrences(group),
         )

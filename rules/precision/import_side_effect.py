@@ -26,4 +26,5 @@ def import_side_effect(facts: Facts) -> Iterator[Diagnostic]:
             at,
             _wording.distinct(at, related),
             "move it into a function that the program calls, or hold it only around the work that needs it",
+            occurrences=len({event.write for event in events}),
         )

@@ -3,9 +3,10 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
-from engine_support import BUG, HEADER, MENDED, RANDOM_BUG, pattern_rule
+from engine_support import BUG, HEADER, KERNEL, MENDED, RANDOM_BUG, notebook, pattern_rule
 
 VERSION_1 = """\
 {
@@ -18,10 +19,10 @@ VERSION_1 = """\
 """
 
 
-def test_version_1_is_written_and_read_as_ever(space):
+def test_version_1_is_written_and_read(space):
     space.write({"pkg/net.py": BUG})
     assert space.run("--write-baseline", "known.json") == (0, "", "Wrote 1 finding to known.json.\n")
-    assert space.read("known.json") == VERSION_1
+    assert space.read("known.json") == VERSION_1.replace('fdb"', 'fdb", "severity": "error"')
     assert space.run("--baseline", "known.json") == (
         0,
         "",
@@ -95,10 +96,79 @@ def test_writing_for_some_files_keeps_the_entries_of_the_others(space):
 
 
 def test_a_file_that_is_no_baseline_is_never_overwritten(space):
-    space.write({"net.py": BUG})
-    status, _, err = space.run("--write-baseline", "net.py")
-    assert (status, space.read("net.py")) == (2, BUG)
-    assert "net.py is not a gpulint baseline" in err
+    space.write({"net.py": BUG, "notes": "mine"})
+    status, _, err = space.run("--write-baseline", "notes")
+    assert (status, space.read("notes")) == (2, "mine")
+    assert "notes is not a gpulint baseline" in err
+
+
+STATE = """\
+import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.order = torch.arange(3)
+
+    def forward(self, x):
+        return x[self.order]
+"""
+SHUFFLE = (
+    HEADER + "        if x.dim() == 5:\n            return x[torch.randperm(x.shape[0])]\n        return x\n"
+)
+PYTHON_2 = 'import torch\nprint "x"\n'
+WORSE = {
+    "a warning becomes an error": ("a.py", STATE, STATE.replace("order]", "order] + self.order")),
+    "a copy joins a finding": ("a.py", SHUFFLE, SHUFFLE[:-1] + "[torch.randperm(x.shape[0])] * 2\n"),
+    "a launch joins a finding": ("a.cu", KERNEL, KERNEL.replace("  C10", "  twice<<<2, 2>>>(0, 0);\n  C10")),
+    "another syntax error": ("a.py", PYTHON_2, "import torch\nx = = 1\n"),
+    "another cause": ("a.py", PYTHON_2, BUG.encode("utf-16")),
+}
+
+
+@pytest.mark.parametrize(("name", "old", "new"), WORSE.values(), ids=list(WORSE))
+def test_it_hides_only_what_it_recorded(space, name, old, new):
+    space.write({name: old})
+    recorded, *_ = space.json()
+    space.run("--write-baseline", "known.json")
+    space.write({name: "\n" + old})
+    assert space.found("--baseline", "known.json") == []
+    space.write({name: new})
+    for _ in "fresh", "cached":
+        assert [finding["code"] for finding in space.json("--baseline", "known.json")] == [recorded["code"]]
+
+
+@pytest.mark.parametrize(("name", "new", "old"), list(WORSE.values())[:3], ids=list(WORSE)[:3])
+def test_a_finding_that_is_partly_mended_stays_hidden(space, name, old, new):
+    space.write({name: old})
+    space.run("--write-baseline", "known.json")
+    space.write({name: new})
+    assert space.found()
+    assert space.found("--baseline", "known.json") == []
+
+
+# `released_baseline.json` is what release 3546de9 wrote for these files. Never write it again.
+RELEASED = {
+    "pkg/net.py": BUG,
+    "pkg/état.py": STATE,
+    "pkg/shuffle.py": WORSE["a copy joins a finding"][2],
+    "csrc/twice.cu": WORSE["a launch joins a finding"][2],
+    "old.py": PYTHON_2,
+    "legacy.py": b"x = '\xe9'\n",
+    "demo.ipynb": notebook(("markdown", "# Demo"), RANDOM_BUG),
+}
+
+
+def test_a_baseline_of_the_released_build_opens_whole_and_survives_a_partial_rewrite(space):
+    written = Path(__file__).with_name("released_baseline.json").read_text()
+    space.write({**RELEASED, "known.json": written})
+    expected = (0, "", "Checked 7 files: no findings (8 in the baseline).\n")
+    assert space.run("--baseline", "known.json") == expected
+    space.run("--write-baseline", "known.json", "pkg/net.py")
+    assert len(set(written.splitlines()) - set(space.read("known.json").splitlines())) == 1
+    assert space.run("--baseline", "known.json") == expected
 
 
 @pytest.mark.parametrize(
@@ -107,6 +177,8 @@ def test_a_file_that_is_no_baseline_is_never_overwritten(space):
         ("[]", "it has no `gpulint-baseline` key"),
         ('{"gpulint-baseline": 2}', "version 2; this gpulint reads version 1"),
         ('{"gpulint-baseline": 1, "findings": [{"file": "a.py"}]}', "finding 1 has no text under `scope`"),
+        (VERSION_1.replace('fdb"', 'fdb", "severity": "bad"'), "finding 1 has an unknown `severity`"),
+        (VERSION_1.replace('fdb"', 'fdb", "occurrences": "2"'), "has no number under `occurrences`"),
         ("{\n<<<<<<< HEAD\n", "merge conflict markers"),
     ],
 )

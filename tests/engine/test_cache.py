@@ -203,6 +203,35 @@ def test_entries_are_plain_data_that_git_ignores(space):
     assert space.read(".gpulint_cache/.gitignore") == "*\n"
 
 
+@pytest.mark.parametrize("folder", [".gpulint_cache", "named"])
+@pytest.mark.parametrize("exists", [False, True])
+def test_the_folder_is_private_to_its_owner(space, folder, exists):
+    space.write({"net.py": BUG})
+    if exists:
+        space.run("--cache-dir", folder)
+        os.chmod(folder, 0o755)
+    assert space.found("--cache-dir", folder) == ["net.py:7:20 GPU101"]
+    assert os.stat(folder).st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(("mode", "files"), [(0o755, {"shared/notes.txt": ""}), (0o1777, {})])
+def test_a_folder_with_other_uses_keeps_its_mode_and_gets_a_private_one_inside(space, mode, files):
+    os.mkdir("shared")
+    os.chmod("shared", mode)
+    space.write({"net.py": BUG, **files})
+    space.run("--cache-dir", "shared")
+    assert set(os.listdir("shared")) - {"notes.txt"} == {".gpulint_cache"}
+    assert [os.stat(name).st_mode & 0o7777 for name in ("shared", "shared/.gpulint_cache")] == [mode, 0o700]
+
+
+def test_another_users_cache_is_not_used(space, monkeypatch):
+    space.write({"net.py": BUG})
+    os.mkdir(".gpulint_cache")
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert space.found() == ["net.py:7:20 GPU101"]
+    assert os.listdir(".gpulint_cache") == []
+
+
 def test_a_cache_that_cannot_be_written_costs_only_time(space):
     space.write({"net.py": BUG, ".gpulint_cache": "a file in the way"})
     assert space.found() == space.found("--cache-dir", "/proc/none") == ["net.py:7:20 GPU101"]

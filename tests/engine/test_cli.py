@@ -106,7 +106,7 @@ def test_workers_also_run_where_they_cannot_be_forked(space, monkeypatch):
         (["--verify", "--fix"], "--verify cannot be used with --fix"),
         (["--statistics", "--output-format", "sarif"], "--statistics cannot be written as sarif"),
         (["--stdin-filename", "a.py", "net.py"], "cannot be checked together with paths"),
-        (["--output-file", "net.py"], "would overwrite net.py"),
+        (["--output-file", "net.py"], "will not write to net.py: it is a source file"),
         (["--output-file", "net.py/report"], "cannot write net.py/report"),
         (["explain", "GPU999"], "unknown rule `GPU999`"),
         (["rules", "src"], "write `./rules`"),

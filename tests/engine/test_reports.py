@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from urllib.parse import unquote
 
@@ -125,6 +126,36 @@ def test_gitlab_fingerprints_differ_for_findings_that_read_alike(space, use_rule
     assert (second["check_name"], second["severity"]) == ("GPU101", "major")
     assert second["location"] == {"path": "a.py", "lines": {"begin": 2, "end": 2}}
     assert first["fingerprint"] != second["fingerprint"]
+
+
+def paths_in(space, output_format, *arguments):
+    out = space.run("--output-format", output_format, *arguments).out
+    return set(re.findall(r'(?:"uri": "|"path": "|file="?)([^",]+)', out))
+
+
+@pytest.mark.parametrize("output_format", ["sarif", "gitlab", "github", "junit"])
+def test_services_get_paths_from_the_checkout_wherever_the_command_ran(space, monkeypatch, output_format):
+    space.write({"src/lib/net.py": BUG, "src/pyproject.toml": "", "docs/index.md": ""})
+    space.write({"src/lib/.git": "gitdir: ../../.git/modules/lib\n"})
+    for folder in ".", "src", "src/lib", "docs", "..":
+        monkeypatch.chdir(space.root / folder)
+        assert paths_in(space, output_format, os.path.relpath(space.root / "src")) == {"src/lib/net.py"}
+
+
+def test_a_checkout_without_git_is_the_one_that_the_service_names(space, monkeypatch):
+    os.rmdir(".git")
+    space.write({"src/net.py": BUG})
+    monkeypatch.chdir("src")
+    assert paths_in(space, "sarif") == {"net.py"}
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(space.root))
+    assert paths_in(space, "sarif") == {"src/net.py"}
+
+
+def test_fingerprints_do_not_depend_on_the_working_directory(space, monkeypatch):
+    space.write({"src/net.py": BUG})
+    from_the_top = space.run("--output-format", "gitlab").out
+    monkeypatch.chdir("src")
+    assert space.run("--output-format", "gitlab").out == from_the_top
 
 
 def test_github_annotations_count_from_the_workspace(space, use_rules, monkeypatch):
