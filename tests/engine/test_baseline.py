@@ -131,7 +131,7 @@ WORSE = {
 @pytest.mark.parametrize(("name", "old", "new"), WORSE.values(), ids=list(WORSE))
 def test_it_hides_only_what_it_recorded(space, name, old, new):
     space.write({name: old})
-    recorded, *_ = space.json()
+    *_, recorded = space.json()
     space.run("--write-baseline", "known.json")
     space.write({name: "\n" + old})
     assert space.found("--baseline", "known.json") == []
