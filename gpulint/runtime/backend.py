@@ -31,3 +31,6 @@ class Backend(Protocol):
     def stream_number(self, stream: Any) -> int: ...
 
     def is_pinned(self, tensor: Any) -> bool: ...
+
+    def uses_nccl(self, group: Any) -> bool:
+        """Whether a process group may do its work on the GPU. None is the default group."""

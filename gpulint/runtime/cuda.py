@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.cuda import _gpu_trace
 
-from . import hooks, journal, sites, timeline
+from . import graphs, hooks, journal, sites, timeline
 from .hooks import Function
-from .ops import Step
+from .ops import COPIES, Step
 from .probes import collectives, devices, ordering, switches
 from .state import HOST, Call, block_of, tensors_in, thread
 
@@ -28,6 +28,7 @@ class Cuda:
         self._delayed = journal.settings.variant == "delayed"
         self._running = threading.local()
         self._previous_stream: int | None = None
+        self._devices: dict[int, int] = {}  # of each stream
         # The hooks that `torch.cuda._sanitizer` uses. They also see the waits made in C++.
         torch._C._activate_gpu_trace()
         _gpu_trace.register_callback_for_event_record(self._event_recorded)
@@ -38,6 +39,10 @@ class Cuda:
         _gpu_trace.register_callback_for_device_synchronization(self._device_finished)
         hooks.wrap(torch.cuda.Event, "query", self._event_queried)
         hooks.wrap(torch.cuda.Stream, "query", self._stream_queried)
+        graphs.install()
+        # Launches that pass the dispatcher by.
+        hooks.wrap(torch.cuda.CUDAGraph, "replay", self._replay)
+        hooks.after_import("triton.runtime.jit", lambda jit: hooks.wrap(jit.JITFunction, "run", self._triton))
 
     def call(self, call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
@@ -70,16 +75,47 @@ class Cuda:
 
     def run(self, step: Step, switch: str | None) -> Any:
         __tracebackhide__ = True
-        if self._delayed and step.device >= 0:
-            stream = self.current_stream(step.device)
-            if stream != self._previous_stream or not step.op.builtin:
-                torch.cuda._sleep(_DELAY_CYCLES)
-            self._previous_stream = stream
+        if step.on_gpu:
+            for each in step.operands:
+                if each.block.device == HOST:
+                    each.block.pinned = self.is_pinned(each.tensor)
+            if self._delayed and not graphs.capturing():
+                self._delay(step)
         self._running.op = True
         try:
             return step.func(*step.args, **step.kwargs)
         finally:
             self._running.op = False
+
+    def _delay(self, step: Step) -> None:
+        """Holds work back, so that what comes later and does not wait for it overtakes it."""
+        stream = self.current_stream(step.gpu)
+        may_race = not step.op.builtin or (step.op.name in COPIES and step.argument("non_blocking"))
+        if stream != self._previous_stream or may_race:
+            # Equal delays would keep two streams in step, so this is halved for each that it could overtake.
+            ahead = sum(not timeline.finished(*last, stream) for last in list(timeline.latest.items()))
+            with torch.cuda.device(step.gpu):
+                torch.cuda._sleep(_DELAY_CYCLES >> ahead)
+        self._previous_stream = stream
+
+    def _replay(self, replay: Function, graph: Any) -> None:
+        __tracebackhide__ = True
+        replay(graph)
+        graphs.replayed(graph)
+        self._launched()
+
+    def _triton(self, run: Function, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        kernel = run(*args, **kwargs)
+        if not kwargs.get("warmup"):  # That only compiles.
+            for tensor in tensors_in([args, kwargs]):
+                block_of(tensor).twin = None  # It may have written any of them.
+            self._launched()
+        return kernel
+
+    def _launched(self) -> None:
+        if not graphs.capturing():
+            timeline.launch(self.current_stream(torch.cuda.current_device()), kernel=True)
 
     def run_exactly(self, func: Function, args: Any, kwargs: dict[str, Any], switch: str) -> Any:
         with switches.full_float32(switch):
@@ -92,32 +128,48 @@ class Cuda:
         return self.stream_number(torch.cuda.current_stream(device))
 
     def stream_number(self, stream: Any) -> int:
-        return int(getattr(stream, "cuda_stream", ordering.ANY_STREAM))
+        if not hasattr(stream, "cuda_stream"):
+            return ordering.ANY_STREAM
+        return self._number(stream.cuda_stream, stream.device_index)
+
+    def _number(self, handle: int, device: int | None = None) -> int:
+        """Each GPU's default stream has the handle 0. The trace hooks run with the stream's GPU current."""
+        device = torch.cuda.current_device() if device is None else device
+        number = handle or ordering.ANY_STREAM - 1 - device
+        self._devices.setdefault(number, device)
+        return number
 
     def is_pinned(self, tensor: Any) -> bool:
-        return bool(timeline.used or torch.cuda.is_initialized()) and bool(tensor.is_pinned())
+        # Asking calls the driver, which fails in a forked child. There `is_initialized` is false.
+        return bool(torch.cuda.is_initialized() and tensor.is_pinned())
+
+    def uses_nccl(self, group: Any) -> bool:
+        return str(torch.distributed.get_backend(group)) != "gloo"
 
     def _event_recorded(self, event: int, stream: int) -> None:
-        self._events[event] = timeline.snapshot(stream)
+        self._events[event] = timeline.snapshot(self._number(stream))
 
     def _event_awaited(self, event: int, stream: int) -> None:
-        timeline.stream_waits(stream, self._events.get(event, {}))
+        timeline.stream_waits(self._number(stream), self._events.get(event, {}))
 
     def _event_finished(self, event: int) -> None:
         timeline.host_waits(self._events.get(event, {}))
 
     def _is_probing(self) -> bool:
         """The probes read values too, and their waits must not excuse the program."""
-        return thread.call is not None and not getattr(self._running, "op", False)
+        return (thread.call is not None or thread.probing) and not getattr(self._running, "op", False)
 
-    def _stream_finished(self, stream: int) -> None:
+    def _stream_finished(self, stream: int, device: int | None = None) -> None:
         if not self._is_probing():
-            timeline.host_waits(timeline.snapshot(stream))
+            timeline.host_waits(timeline.snapshot(self._number(stream, device)))
 
     def _device_finished(self) -> None:
         if not self._is_probing():
-            timeline.host_waits(timeline.latest)
-            collectives.finish_all()
+            current = torch.cuda.current_device()
+            for stream, device in list(self._devices.items()):
+                if device == current:
+                    timeline.host_waits(timeline.snapshot(stream))
+            collectives.finish_all(current)
 
     def _event_queried(self, query: Function, event: Any) -> Any:
         if done := query(event):
@@ -126,5 +178,5 @@ class Cuda:
 
     def _stream_queried(self, query: Function, stream: Any) -> Any:
         if done := query(stream):
-            self._stream_finished(stream.cuda_stream)
+            self._stream_finished(stream.cuda_stream, stream.device_index)
         return done

@@ -111,6 +111,11 @@ class Step:
         return self.args[index] if index < len(self.args) else self.kwargs.get(name)
 
     @property
+    def gpu(self) -> int:
+        """The one whose current stream runs it, if it is `on_gpu`."""
+        return self.device if self.device >= 0 else max(each.block.device for each in self.operands)
+
+    @property
     def title(self) -> str:
         """The name that the user knows it by."""
         name = self.call.name if self.call else self.op.name

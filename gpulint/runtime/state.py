@@ -77,6 +77,7 @@ class Call:
 class _Thread(threading.local):
     call: Call | None = None
     forward = 0  # numbers the outermost `forward` in progress, if there is one
+    probing = False  # what waits for the device now is not the program
     in_backward = False
     emptying = False  # inside `Module.to_empty`
 
@@ -121,5 +122,9 @@ def tensors_in(value: Any, depth: int = 3) -> Iterator[Any]:
 @contextmanager
 def unwatched() -> Iterator[None]:
     """For the probes' own arithmetic."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
-        yield
+    outer, thread.probing = thread.probing, True
+    try:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
+            yield
+    finally:
+        thread.probing = outer

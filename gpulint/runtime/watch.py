@@ -18,7 +18,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from . import hooks, journal, sites, timeline
+from . import graphs, hooks, journal, sites, timeline
 from .backend import Backend
 from .hooks import Function
 from .ops import Operand, Step, describe, names
@@ -152,7 +152,11 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
                     for part in tensors_in(result):  # A sparse tensor has no storage to share with its views.
                         block_of(part).device = block_of(args[0]).device
                 return result
-            return self._run(Step(op, func, args, kwargs, thread.call))
+            outer, thread.probing = thread.probing, True
+            try:
+                return self._run(Step(op, func, args, kwargs, thread.call))
+            finally:
+                thread.probing = outer
 
     def _run(self, step: Step) -> Any:
         __tracebackhide__ = True
@@ -160,6 +164,11 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         step.device = backend.place(step)
         step.on_gpu = step.device >= 0 or any(each.block.device >= 0 for each in step.operands)
         devices.before(step)
+        if step.on_gpu and graphs.capturing():
+            result = _tagged(step, backend.run(step, None), backend)
+            graphs.recorded(step)
+            devices.after(step)
+            return result
         if step.op.offsets:
             offsets.check_op(step)
         switch = tf32.switch_for(step, backend) if step.op.name in tf32.OPS else None
@@ -250,7 +259,8 @@ def start() -> None:
     if settings.variant:
         torch.manual_seed(0)
     environment.watch_driver(torch)
-    for probe in (collectives, comparisons, modules, offsets, shapes, switches):
+    collectives.install(backend)
+    for probe in (comparisons, modules, offsets, shapes, switches):
         probe.install()
     calls, ops = _Calls(backend), _Ops(backend)
     variable = torch.autograd.Variable

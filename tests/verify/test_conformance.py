@@ -19,7 +19,7 @@ torch = pytest.importorskip("torch")
 PRELUDE = (
     "import copy, io, os, time, numpy as np, pytest, torch, torch.nn.functional as F; from torch import nn\n"
 )
-FIRST_RELEASES = {"fp32_precision": "2.9", "flex_attention": "2.5"}
+FIRST_RELEASES = {"fp32_precision": "2.9", "flex_attention": "2.5", "all_gather_single": "2.13"}
 # Importing torch takes longer than all the programs together, so each is a fork of one process.
 DRIVER = """
 import json, os, runpy, sys, traceback

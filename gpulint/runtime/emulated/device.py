@@ -319,3 +319,6 @@ class Emulated:
     def is_pinned(self, tensor: Any) -> bool:
         call = thread.call
         return block_of(tensor).pinned or bool(call and call.pinned)
+
+    def uses_nccl(self, group: Any) -> bool:
+        return libraries.stands_for_nccl(group)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from ..hooks import Function
 from ..state import UNKNOWN, block_of
 from . import streams
 from .api import answering, refusing
+
+_meant_for_gloo: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _group_by_device(original: Function, lists: list[list[Any]], *args: Any, **kwargs: Any) -> Any:
@@ -25,17 +28,28 @@ def _group_by_device(original: Function, lists: list[list[Any]], *args: Any, **k
     return groups
 
 
-def _with_gloo(original: Function, *args: Any, **kwargs: Any) -> Any:
+def stands_for_nccl(group: Any) -> bool:
+    return (group or torch.distributed.group.WORLD) not in _meant_for_gloo
+
+
+def _with_gloo(original: Function, *args: Any, **kwargs: Any) -> None:
     kwargs.pop("device_id", None)
     kwargs.pop("pg_options", None)
-    kwargs.pop("backend", None)
-    return original("gloo", *args[1:], **kwargs)
+    asked = args[0] if args else kwargs.pop("backend", None)
+    original("gloo", *args[1:], **kwargs)
+    if str(asked).lower() == "gloo":
+        _meant_for_gloo.add(torch.distributed.group.WORLD)
 
 
 def _group_with_gloo(original: Function, *args: Any, **kwargs: Any) -> Any:
+    asked = args[2] if len(args) > 2 else kwargs.get("backend")
     for name in ("backend", "pg_options", "device_id"):
         kwargs.pop(name, None)
-    return original(*args[:2], **kwargs)
+    group = original(*args[:2], **kwargs)
+    is_gloo = str(asked).lower() == "gloo" if asked else not stands_for_nccl(None)
+    if is_gloo and isinstance(group, torch.distributed.ProcessGroup):
+        _meant_for_gloo.add(group)
+    return group
 
 
 def _barrier(original: Function, *args: Any, **kwargs: Any) -> Any:

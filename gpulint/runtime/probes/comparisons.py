@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .. import hooks, journal, shadow, sites
+from .. import graphs, hooks, journal, shadow, sites
 from ..hooks import Function
 from ..journal import ALONE, IF_ASSERTED
 from ..state import unwatched
@@ -62,7 +62,7 @@ def _limits(args: Any, kwargs: dict[str, Any]) -> str:
 
 
 def compared(name: str, args: Any, kwargs: dict[str, Any]) -> None:
-    if len(args) < 2 or not any(shadow.twin_of(value, Rounding) for value in args[:2]):
+    if len(args) < 2 or not any(shadow.twin_of(value, Rounding) for value in args[:2]) or graphs.capturing():
         return
     with unwatched():
         exact, causes = zip(*map(_exact, args[:2]), strict=False)

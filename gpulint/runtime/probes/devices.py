@@ -84,7 +84,7 @@ def _trace(step: Step, inputs: list[Operand]) -> None:
         each.block.host_reads += not each.written
     for each in step.fresh:
         each.block.roots, each.block.from_sizes, each.block.made = roots, from_sizes, step.where.site
-        if step.call and (step.call.pinned or step.kwargs.get("pin_memory")):
+        if step.op.name == "_pin_memory" or step.kwargs.get("pin_memory") or (step.call and step.call.pinned):
             each.block.from_sizes = False  # a staging buffer
     for each in step.operands:
         # Assigning elements one by one is how host data gets into a tensor.

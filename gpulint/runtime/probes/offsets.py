@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import hooks, journal, sites
+from .. import graphs, hooks, journal, sites
 from ..hooks import Function
 from ..journal import ALONE, SUPPORT
 from ..ops import OFFSETS, Step
@@ -64,7 +64,8 @@ def check_op(step: Step) -> None:
 
 def _call(signature: inspect.Signature, function: Function, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    _check({**dict(zip(signature.parameters, args, strict=False)), **kwargs})
+    if not graphs.capturing():
+        _check({**dict(zip(signature.parameters, args, strict=False)), **kwargs})
     return function(*args, **kwargs)
 
 

@@ -42,8 +42,8 @@ class Transfer:
 
     done = False
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, device: int) -> None:
+        self.name, self.device = name, device
 
 
 class Use(NamedTuple):
@@ -95,7 +95,7 @@ def _overlap(first: Extent, second: Extent) -> bool:
     if first == second or end - start > _LARGEST_MAP:
         return first.start == second.start
     with unwatched():  # Columns of one matrix interleave, and share nothing.
-        taken = torch.zeros(end - start, dtype=torch.bool)
+        taken = torch.zeros(end - start, dtype=torch.bool, device="cpu")
         views = [
             taken.as_strided(
                 (*each.shape, each.item), (*(s * each.step for s in each.strides), 1), each.start - start
@@ -172,7 +172,12 @@ def after(step: Step, backend: Backend) -> None:
             if each.block.accesses and (use := _use(step, each, None)):
                 check(each.block, use, site)
         return
-    stream = backend.current_stream(max([step.device, *(each.block.device for each in step.operands)]))
+    stream = backend.current_stream(step.gpu)
+    # A copy between two GPUs is ordered, both ways, with the current stream of each.
+    gpus = {each.block.device for each in step.operands if each.block.device >= 0} - {step.gpu}
+    peers = [backend.current_stream(gpu) for gpu in gpus]
+    for peer in peers:
+        timeline.stream_waits(stream, timeline.snapshot(peer))
     if thread.in_backward:  # Autograd adds the waits that its own ops need.
         timeline.stream_waits(stream, timeline.latest)
     for each in step.fresh:
@@ -185,6 +190,8 @@ def after(step: Step, backend: Backend) -> None:
     step.blocks = _waits(step, backend)
     if not (copy and step.blocks):
         timeline.launch(stream, kernel=not copy)
+    for peer in peers:
+        timeline.stream_waits(peer, timeline.snapshot(stream))
     for each in (*step.operands, *step.fresh):
         queued = each.block.device != HOST or (copy and backend.is_pinned(each.tensor))
         if use := _use(step, each, stream if queued else None):

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .. import hooks, journal, sites
+from .. import graphs, hooks, journal, sites
 from ..hooks import Function
 from ..journal import ALONE, SUPPORT, Mark
 from ..ops import names
@@ -83,17 +83,22 @@ def _by_site(site: sites.Site | None, args: Any) -> _Tally:
 def _cost_of_search(call: Call, args: Any, kwargs: dict[str, Any]) -> str:
     """On a real GPU: the time for a shape that cuDNN has not seen, with benchmarking on and off."""
     with unwatched():
-        if not args or not args[0].is_cuda:
+        if not args or not args[0].is_cuda or graphs.capturing():
             return ""
         seconds = []
-        for benchmark in (False, True):
-            grown = torch.cat([args[0]] + [args[0][..., :1]] * (1 + benchmark), dim=-1)
-            torch._C._set_cudnn_benchmark(benchmark)
-            torch.cuda.synchronize()
-            began = time.perf_counter()
-            getattr(torch, call.name)(grown, *args[1:], **kwargs)
-            torch.cuda.synchronize()
-            seconds.append(time.perf_counter() - began)
+        try:
+            for benchmark in (False, True):
+                grown = torch.cat([args[0]] + [args[0][..., :1]] * (1 + benchmark), dim=-1)
+                torch._C._set_cudnn_benchmark(benchmark)
+                torch.cuda.synchronize(grown.device)
+                began = time.perf_counter()
+                getattr(torch, call.name)(grown, *args[1:], **kwargs)
+                torch.cuda.synchronize(grown.device)
+                seconds.append(time.perf_counter() - began)
+        except torch.cuda.OutOfMemoryError:
+            return ""
+        finally:
+            torch._C._set_cudnn_benchmark(True)
     return f"; a new shape took {seconds[1] * 1e3:.1f} ms, against {seconds[0] * 1e3:.1f} ms with it off"
 
 

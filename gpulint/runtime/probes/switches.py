@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -39,21 +39,23 @@ def allows_tf32(switch: str) -> bool:
 
 @contextmanager
 def full_float32(switch: str) -> Iterator[None]:
-    """For a switch that is on."""
-    if _HAS_PRECISIONS:
-        write, off, on = (
-            functools.partial(torch._C._set_fp32_precision_setter, "cuda", switch),
-            "ieee",
-            "tf32",
-        )
-    else:
-        legacy = torch._C._set_cublas_allow_tf32 if switch == "matmul" else torch._C._set_cudnn_allow_tf32
-        write, off, on = legacy, False, True  # type: ignore[assignment]
-    write(off)
-    try:
+    """For a switch that is on. Each setting is left as it was, and one that was inherited stays so."""
+    core = torch._C
+    with ExitStack() as undo:
+        if _HAS_PRECISIONS:
+            # Reading gives the value in effect. With the levels above it off, "tf32" is a level's own.
+            for backend, op in (("generic", "all"), ("cuda", "all"), ("cuda", switch)):
+                before = core._get_fp32_precision_getter(backend, op)
+                if allows_tf32(switch) and (backend == "generic" or before == "tf32"):
+                    undo.callback(core._set_fp32_precision_setter, backend, op, before)
+                    core._set_fp32_precision_setter(backend, op, "ieee")
+        elif switch == "matmul":
+            undo.callback(core._set_float32_matmul_precision, core._get_float32_matmul_precision())
+            core._set_float32_matmul_precision("highest")
+        else:
+            undo.callback(core._set_cudnn_allow_tf32, True)
+            core._set_cudnn_allow_tf32(False)
         yield
-    finally:
-        write(on)
 
 
 def marks(topic: str) -> list[Mark]:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from .. import shadow
 from ..backend import Backend
@@ -25,6 +26,8 @@ _MOVES = (
     | names("_to_copy clone cat stack index index_select gather embedding repeat roll flip constant_pad_nd")
     | names("where masked_fill index_put scatter index_copy tril triu tril_ triu_ slice_scatter")
 )
+# Beside the random ops, their kernels assert that floats are in range.
+_CHECK_FLOATS = names("binary_cross_entropy _assert_async")
 # Twins may take this many elements of work, and then a tenth as many as the program itself.
 _ALLOWANCE = 60_000_000
 _SHARE = 0.1
@@ -120,6 +123,8 @@ def _run(step: Step, cause: Any, switch: str | None, backend: Backend) -> Rehear
     other.args, other.kwargs = swap(step.args), {name: swap(value) for name, value in step.kwargs.items()}
     other.kwargs.pop("non_blocking", None)
     seeded = bool(switch) and isinstance(cause, tf32.Rounding)
+    if _may_assert(step, storages):
+        _try_on_host(other)
     with _same_random_numbers(step):
         if switch and seeded:
             result = backend.run_exactly(other.func, other.args, other.kwargs, switch)
@@ -127,6 +132,23 @@ def _run(step: Step, cause: Any, switch: str | None, backend: Backend) -> Rehear
             result = backend.run(other, switch)
     written = {each.block: storages[each.block] for each in step.operands if each.written}
     return Rehearsal(cause, computed, written, result, other.args, seeded)
+
+
+def _may_assert(step: Step, storages: dict[Block, Any]) -> bool:
+    """Whether a twin's NaN, or an index made from one, could fail an assertion in a real kernel."""
+    swapped = [each.tensor for each in step.operands if each.block in storages and each.read]
+    if not any(each.tensor.is_cuda for each in step.operands) or not swapped:
+        return False
+    indexes = torch.Tag.pointwise not in step.func.tags and not all(map(torch.is_floating_point, swapped))
+    return step.op.random or step.op.name in _CHECK_FLOATS or indexes
+
+
+def _try_on_host(step: Step) -> None:
+    """There a bad value raises. On the GPU it would make every later CUDA call of the program fail."""
+    given = step.args, {name: value for name, value in step.kwargs.items() if name != "device"}
+    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.to("cpu", copy=True), given)
+    with _same_random_numbers(step):
+        step.func(*args, **kwargs)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .. import journal, shadow, sites
+from .. import graphs, journal, shadow, sites
 from ..journal import ALONE, IF_FAILED, SUPPORT, WITHDRAWN, Mark
 from ..ops import ALLOCATIONS, OVERWRITES, Operand, Step
 from ..sites import Site
@@ -143,7 +143,7 @@ def read(tensor: Any, how: str) -> None:
     """The program uses all of a tensor's values, in a way that the dispatcher does not see."""
     twin = shadow.twin_of(tensor, Allocation)
     allocation = block_of(tensor).blank if isinstance(tensor, torch.Tensor) else None
-    if not (twin or allocation):
+    if not (twin or allocation) or graphs.capturing():
         return
     with unwatched():
         if twin and shadow.same(tensor, shadow.view(twin.storage, tensor)):
