@@ -8,17 +8,18 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gpulint.findings import Place
 from gpulint.runtime import journal, settings
 from gpulint.runtime.settings import Settings
-from gpulint.verify import process
+from gpulint.verify import confinement, process
 from gpulint.verify.options import VerifyError
 from gpulint.verify.places import Sources
 from gpulint.verify.process import Limits, Outcome
+from gpulint.verify.scratch import Scratch
 
 TRACEBACK_FRAME = re.compile(r'^ +File "(.+)", line (\d+)', re.MULTILINE)
 PYTEST_FRAME = re.compile(r"^(\S+\.py):(\d+): ", re.MULTILINE)
@@ -97,16 +98,22 @@ class Launch:
     settings: Settings  # its journal is filled in for each run
     limits: Limits
     variables: Mapping[str, str] = field(default_factory=dict)
+    scratch: Scratch | None = None  # all that it may change; None only for the user's own command
 
 
 def watch(launch: Launch, sources: Sources, waiting: Callable[[float], None]) -> Run:
-    with tempfile.TemporaryDirectory(prefix="gpulint-") as folder:
+    words, scratch = launch.words, launch.scratch
+    if scratch:
+        words = confinement.confined(words, scratch.folder, gpu=launch.settings.device != "emulated")
+    prefix = scratch.prefix if scratch else ""  # Without it, a path in the copy names the original.
+    with tempfile.TemporaryDirectory(prefix="gpulint-", dir=scratch.folder if scratch else None) as folder:
         environment = {**os.environ, **launch.variables}
         environment[settings.VARIABLE] = launch.settings._replace(journal=folder).save()
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
-        run = Run(process.run(launch.words, launch.folder, environment, launch.limits, waiting))
+        outcome = process.run(words, launch.folder, environment, launch.limits, waiting)
+        run = Run(replace(outcome, output=outcome.output.replace(prefix, "")))
         for path in sorted(Path(folder).glob("*.jsonl")):
-            _read(path, sources, run)
+            _read(_records(path, prefix), sources, run)
     if run.backend == "emulated" and (lacking := _NEEDS_REAL_CUDA.search(run.outcome.output)):
         reason = f"the emulator cannot run code that needs real CUDA ({lacking[0]})"
         run.others.setdefault("unsupported", []).append({"reason": reason})
@@ -115,15 +122,16 @@ def watch(launch: Launch, sources: Sources, waiting: Callable[[float], None]) ->
     return run
 
 
-def _records(path: Path) -> Iterator[dict[str, Any]]:
+def _records(path: Path, prefix: str) -> Iterator[dict[str, Any]]:
+    escaped = json.dumps(prefix)[1:-1]
     with path.open(encoding="utf-8") as file:
         # A process that was killed may have left half a line.
-        yield from (json.loads(line) for line in file if line.endswith("}\n"))
+        yield from (json.loads(line.replace(escaped, "")) for line in file if line.endswith("}\n"))
 
 
-def _read(path: Path, sources: Sources, run: Run) -> None:
+def _read(records: Iterator[dict[str, Any]], sources: Sources, run: Run) -> None:
     latest: dict[str, dict[str, Any]] = {}
-    for record in _records(path):
+    for record in records:
         if record["kind"] == "fault":
             key = repr([record["code"], [mark[:5] for mark in record["marks"]], record["facts"].get("about")])
             latest[key] = record

@@ -6,9 +6,7 @@ import importlib.util
 import json
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Sequence
@@ -19,14 +17,21 @@ from typing import Any
 
 from gpulint.findings import Finding
 from gpulint.runtime.settings import Settings
-from gpulint.verify import judge, runs, targets
+from gpulint.verify import confinement, judge, process, runs, targets
 from gpulint.verify.options import EMULATING, FUNCTION_SECONDS, NO_TORCH, VerifyError, VerifyOptions
 from gpulint.verify.places import Sources
 from gpulint.verify.process import Limits, most_memory
 from gpulint.verify.runs import Launch, Run
+from gpulint.verify.scratch import Scratch, scratch_with
 
 _SEARCH = "from _gpulint_runtime.synthesis.search import main; main()"
-_HAS_TORCH = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+_HAS_TORCH = "import importlib.util, sys; importlib.util.find_spec('torch') and print(sys.executable)"
+_NOT_RUN = "nothing was run, because this system cannot keep made-up calls from changing your files"
+_USE_RUN = 'To watch a command of your own, add --run "CMD"'
+_HEADING = """\
+# Written by gpulint for {}.
+# Give it the argument `cpu` for the control. Run by hand, it is not confined, and may change your files."""
+_SCRIPT, _REPORT = "gpulint_script.py", "report.json"
 _MOST_WORKERS = 4
 _MEMORY = 6 << 30
 _START_SECONDS = 120.0
@@ -42,15 +47,19 @@ def _interpreter() -> str:
     if importlib.util.find_spec("torch"):
         return sys.executable
     for path in filter(None, map(shutil.which, ("python", "python3"))):
-        if subprocess.run([path, "-c", _HAS_TORCH], capture_output=True).returncode == 0:
-            return path
+        with scratch_with() as scratch:  # Even starting Python runs the user's `sitecustomize`.
+            words = confinement.confined([os.path.abspath(path), "-c", _HAS_TORCH], scratch.folder)
+            environment = {**os.environ, **scratch.variables()}
+            outcome = process.run(words, scratch.folder, environment, Limits(_START_SECONDS))
+        if os.path.isfile(found := outcome.stdout.rstrip("\n").rpartition("\n")[2]):
+            return found
     raise VerifyError(NO_TORCH)
 
 
 class Synthesis:
     def __init__(self, sources: Sources, options: VerifyOptions) -> None:
         self._sources, self._options = sources, options
-        self._python = _interpreter()
+        self._python = sys.executable
         self._seconds = options.timeout or FUNCTION_SECONDS
         self._workers = min(os.cpu_count() or 1, _MOST_WORKERS)
         self._memory = min(_MEMORY, most_memory() // self._workers)
@@ -69,6 +78,12 @@ class Synthesis:
             by_file.setdefault(finding.place.filename, []).append(finding)
         if not by_file:
             return list(findings)
+        if reason := confinement.why_unavailable():
+            self._options.say(f"{_NOT_RUN}: {reason}. {_USE_RUN}")
+            return [
+                self._inconclusive(each, _NOT_RUN) if judge.can_verify(each) else each for each in findings
+            ]
+        self._python = _interpreter()
         self._find_backend()
         total = sum(map(len, by_file.values()))
         with ThreadPoolExecutor(self._workers) as pool:
@@ -82,7 +97,9 @@ class Synthesis:
                 pool.shutdown(cancel_futures=True)
         return [*judged, *(finding for finding in findings if not judge.can_verify(finding))]
 
-    def _watch(self, arguments: list[str], settings: Settings, seconds: float) -> Run:
+    def _watch(
+        self, arguments: list[str], scratch: Scratch, settings: Settings, seconds: float, folder: str = ""
+    ) -> Run:
         def waiting(_seconds: float) -> None:
             if self._stop.is_set():
                 raise _Stopped
@@ -90,20 +107,22 @@ class Synthesis:
         # The driver and a real GPU's libraries map far more than they use.
         memory = most_memory() if self._backend == "cuda" and settings.device != "emulated" else self._memory
         limits = Limits(seconds, memory, processes=64, output=1 << 26)
-        paths = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
         variables = {
+            **scratch.variables(),
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONHASHSEED": "0",
             "HF_HUB_OFFLINE": "1",  # It would spend the time limit on retries.
-            "PYTHONPATH": os.pathsep.join(paths),
         }
-        with tempfile.TemporaryDirectory(prefix="gpulint-", ignore_cleanup_errors=True) as scratch:
-            launch = Launch([self._python, *arguments], scratch, settings, limits, variables)
-            return runs.watch(launch, self._sources, waiting)
+        words = [self._python, *arguments]
+        launch = Launch(words, folder or scratch.folder, settings, limits, variables, scratch)
+        return runs.watch(launch, self._sources, waiting)
 
     def _find_backend(self) -> None:
         self._options.progress("starting torch")
-        run = self._watch(["-c", "import torch"], Settings("", self._options.device), _START_SECONDS)
+        with scratch_with() as scratch:
+            run = self._watch(
+                ["-c", "import torch"], scratch, Settings("", self._options.device), _START_SECONDS
+            )
         if run.backend is None:
             last = run.outcome.output.strip().rpartition("\n")[2]
             raise VerifyError(f"{self._python} cannot import torch: {last or run.outcome.problem}")
@@ -135,16 +154,15 @@ class Synthesis:
             return self._inconclusive(finding, advice)
         if not finding.place.filename.endswith(".py"):
             return self._inconclusive(finding, "only functions in .py files can be called: use --run")
-        began = time.monotonic()
-        folder, _ = targets.module_of(finding.place.filename)
-        flagged = tuple({os.path.realpath(place.filename) for place in (finding.place, *finding.related)})
-        settings = Settings("", "emulated", self._sources.real_paths, folder, flagged, synthesised=True)
-        with tempfile.TemporaryDirectory(prefix="gpulint-") as work:
-            job, report, script = (
-                Path(work, name) for name in ("job.json", "report.json", "gpulint_script.py")
-            )
-            job.write_text(json.dumps(self._job(finding, report, script)), encoding="utf-8")
-            run = self._watch(["-c", _SEARCH, str(job)], settings, self._seconds)
+        entries = targets.targets(finding, self._sources)
+        files = {*_flagged(finding), *(target.path for target in entries)}
+        roots = [targets.top_of(finding.place.filename), os.getcwd()]
+        with scratch_with(roots, files) as scratch:
+            began = time.monotonic()
+            job, report = Path(scratch.folder, "job.json"), Path(scratch.folder, _REPORT)
+            job.write_text(json.dumps(self._job(finding, entries, scratch)), encoding="utf-8")
+            settings = self._settings(finding, scratch, "emulated")
+            run = self._watch(["-c", _SEARCH, str(job)], scratch, settings, self._seconds)
             cut_short = (
                 run.first("search", "problem")
                 if "search" in run.others
@@ -153,12 +171,17 @@ class Synthesis:
             if not report.exists():
                 return self._inconclusive(finding, cut_short or "no function could be called")
             found = json.loads(report.read_text(encoding="utf-8"))
-            self._keep(finding, found["script"])
-            if not (found["reached"] and script.exists() and "search" in run.others):
+            found["problem"] = found["problem"].replace(scratch.prefix, "")
+            self._keep(finding, found["script"].replace(scratch.prefix, ""))
+            if not (found["reached"] and Path(scratch.folder, _SCRIPT).exists() and "search" in run.others):
                 return self._inconclusive(finding, _why_unreached(found, cut_short))
-            if self._backend == "cuda":  # On the emulator, the search's own process has run the script.
-                left = max(self._seconds - (time.monotonic() - began), 0.1)
-                run = self._watch([str(script)], settings._replace(device="cuda"), left)
+        if self._backend == "cuda":  # On the emulator, the search's own process has run the script.
+            left = max(self._seconds - (time.monotonic() - began), 0.1)
+            with scratch_with(roots, files) as fresh:
+                script = Path(fresh.folder, _SCRIPT)
+                script.write_text(found["script"].replace(scratch.prefix, fresh.prefix), encoding="utf-8")
+                settings = self._settings(finding, fresh, "cuda")
+                run = self._watch([str(script)], fresh, settings, left, fresh.copy_of(os.getcwd()))
         if (
             not found["problem"]
             and not found["stand_in"]
@@ -190,27 +213,36 @@ class Synthesis:
             )
         return self._inconclusive(finding, judge.why_unshown(finding, run, "the script"))
 
-    def _job(self, finding: Finding, report: Path, script: Path) -> dict[str, Any]:
+    def _settings(self, finding: Finding, scratch: Scratch, device: str) -> Settings:
+        def with_copies(paths: Sequence[str]) -> tuple[str, ...]:
+            """A file that the copy only links to runs under its own name."""
+            return (*paths, *(scratch.prefix + path for path in paths))
+
+        root = scratch.copy_of(targets.module_of(finding.place.filename)[0])
+        files, flagged = with_copies(self._sources.real_paths), with_copies(_flagged(finding))
+        return Settings("", device, files, root, flagged, synthesised=True)
+
+    def _job(self, finding: Finding, found: list[targets.Target], scratch: Scratch) -> dict[str, Any]:
         place = finding.place
-        found = targets.targets(finding, self._sources)
         folder, module = targets.module_of(place.filename)
         folders = [folder, *(targets.module_of(target.path)[0] for target in found), os.getcwd()]
         title = f"{finding.code} at {ascii(os.path.basename(place.filename))[1:-1]}, line {place.start.row}"
         return {
-            "file": os.path.realpath(place.filename),
+            "file": scratch.copy_of(place.filename),
             "places": [
-                (os.path.realpath(each.filename), each.start.row, each.end.row + 1)
+                (scratch.copy_of(each.filename), each.start.row, each.end.row + 1)
                 for each in (place, *finding.related)
             ],
             "codes": judge.codes_that_show(finding.code),
             "module": module,
-            "paths": list(dict.fromkeys(folders)),
+            "folder": scratch.copy_of(os.getcwd()),
+            "paths": list(dict.fromkeys(map(scratch.copy_of, folders))),
             "targets": [target.describe() for target in found],
             "heirs": targets.heirs(found, self._sources),
             "examples": targets.examples(found, self._sources),
-            "heading": f"# Written by gpulint for {title}.\n# Give it the argument `cpu` for the control.",
-            "report": str(report),
-            "script": str(script),
+            "heading": _HEADING.format(title),
+            "report": os.path.join(scratch.folder, _REPORT),
+            "script": os.path.join(scratch.folder, _SCRIPT),
             "then_run": self._backend == "emulated",
             "memory": self._memory,
             "until": time.time() + self._seconds * _SEARCH_SHARE[self._backend],
@@ -224,6 +256,10 @@ class Synthesis:
                 Path(self._options.keep, name).write_text(script, encoding="utf-8")
             except OSError as error:
                 raise VerifyError(f"cannot write to {self._options.keep}: {error.strerror}") from error
+
+
+def _flagged(finding: Finding) -> list[str]:
+    return sorted({os.path.realpath(place.filename) for place in (finding.place, *finding.related)})
 
 
 def _why_unreached(found: dict[str, Any], cut_short: str) -> str:

@@ -45,6 +45,13 @@ def module_of(path: str) -> tuple[str, str]:
     return folder, ".".join(parts)
 
 
+def top_of(path: str) -> str:
+    """The folder of a file's outermost package, or else its own."""
+    folder, module = module_of(path)
+    package = os.path.join(folder, module.partition(".")[0])
+    return package if os.path.isdir(package) else folder
+
+
 def _is_package(folder: str) -> bool:
     """A folder with no `__init__.py` is still part of the package that it lies in."""
     named = os.path.basename(folder).isidentifier()

@@ -201,6 +201,9 @@ def _search_apart(job: dict[str, Any]) -> str:
 def main() -> None:
     with open(sys.argv.pop(), encoding="utf-8") as file:
         job = json.load(file)
+    os.chdir(
+        job["folder"]
+    )  # only now, so that no file of the project has stood in for one of torch's imports
     sys.path[:0] = job["paths"]
     _limit(job["memory"])
     if job["targets"]:
