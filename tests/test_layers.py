@@ -1,69 +1,92 @@
 """Imports flow one way, and rules only word what the analysis found."""
 
 import ast
+import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = [
-    {"findings", "target", "knowledge"},
-    {"source"},
-    {"analysis"},
-    {"rule"},
-    {"rules"},
-    {"engine"},
-    {"runtime"},
-    {"verify"},
-    {"report"},
-    {"api", "cli", "flake8_plugin", "__init__", "__main__"},
+# A layer imports only from itself and from earlier rows.
+ROWS = [
+    "findings target knowledge runtime",
+    "source",
+    "analysis.facts",
+    "analysis.model",
+    "analysis.torch",
+    "analysis.native",
+    "analysis.interpret analysis.domains",
+    "analysis",
+    "rule",
+    "rules",
+    "engine",
+    "verify",
+    "report",
+    "gpulint",
 ]
-LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
-FILES = sorted([*ROOT.glob("gpulint/**/*.py"), *ROOT.glob("rules/**/*.py")])
+LEVEL = {name: level for level, row in enumerate(ROWS) for name in row.split()}
 
 
-def layer_of(path):
-    first, second, *_ = path.relative_to(ROOT).parts
-    return "rules" if first == "rules" else second.removesuffix(".py")
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return ".".join(("gpulint",) * (parts[0] == "rules") + parts).removesuffix(".__init__")
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+FILES = {
+    module_name(path): path for path in sorted([*ROOT.glob("gpulint/**/*.py"), *ROOT.glob("rules/**/*.py")])
+}
+
+
+def layer_of(module):
+    """What is in no row is a front: the command, the API or a plugin."""
+    parts = module.split(".")[1:]
+    return next((name for name in (".".join(parts[:2]), *parts[:1]) if name in LEVEL), "gpulint")
+
+
+def imports_of(module):
+    """Wherever they stand: in functions and under `TYPE_CHECKING` too."""
+    package = module.split(".") if FILES[module].name == "__init__.py" else module.split(".")[:-1]
+    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{'.' * node.level}{node.module or ''}.{alias.name}" for alias in node.names)
+            base = package[: len(package) - node.level + 1] if node.level else []
+            origin = ".".join([*base, *filter(None, [node.module])])
+            yield from (name if (name := f"{origin}.{one.name}") in FILES else origin for one in node.names)
+
+
+IMPORTS = {module: set(imports_of(module)) for module in FILES}
 
 
 @pytest.mark.parametrize("layer", sorted(LEVEL))
-def test_a_layer_imports_only_from_its_own_level_and_below(layer):
-    files = [path for path in FILES if layer_of(path) == layer]
-    used = {
-        (path.name, name.split(".")[1])
-        for path in files
-        for name in imports_of(path)
-        if name.startswith("gpulint.")
+def test_a_layer_imports_only_from_itself_and_earlier_rows(layer):
+    modules = [module for module in FILES if layer_of(module) == layer]
+    used = {(module, name) for module in modules for name in IMPORTS[module] & FILES.keys()}
+    foreign = {(module, name) for module, name in used if layer_of(name) != layer and name != "gpulint"}
+    assert modules
+    assert {pair for pair in foreign if LEVEL[layer_of(pair[1])] >= LEVEL[layer]} == set()
+
+
+def test_there_is_no_import_circle():
+    # The package itself only hands out its version, and the API on demand.
+    graph = {module: names & FILES.keys() - {"gpulint"} for module, names in IMPORTS.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)  # a circle raises, and is named
+
+
+def test_only_the_runtime_imports_torch_and_it_imports_nothing_else():
+    outside = {
+        module: {name.split(".")[0] for name in names} - {"gpulint"} for module, names in IMPORTS.items()
     }
-    assert files
-    assert {(file, other) for file, other in used if LEVEL.get(other, -1) > LEVEL[layer]} == set()
-
-
-def test_every_file_belongs_to_a_layer():
-    assert set(map(layer_of, FILES)) == set(LEVEL)
-
-
-def test_only_the_injected_runtime_imports_torch():
-    users = {
-        path for path in FILES if any(name.split(".")[0] in ("torch", "numpy") for name in imports_of(path))
-    }
-    assert users
-    assert [path for path in users if "runtime" not in path.relative_to(ROOT).parts] == []
+    runtime = [module for module in FILES if layer_of(module) == "runtime"]
+    assert set().union(*map(outside.get, runtime)) - sys.stdlib_module_names == {"torch"}
+    assert [
+        module for module in FILES if module not in runtime and outside[module] & {"torch", "numpy"}
+    ] == []
 
 
 def test_no_rule_imports_another_rule_or_the_interpreter():
-    rules = {path.stem for path in ROOT.glob("rules/*/*.md")}
-    for path in ROOT.glob("rules/*/*.py"):
-        for name in imports_of(path):
-            parts = set(name.split("."))
-            assert "interpreter" not in parts, path
-            assert not (name.startswith((".", "gpulint.rules")) and parts & rules), path
+    rules = {module_name(page) for page in ROOT.glob("rules/*/*.md")}
+    for module in (module for module in FILES if layer_of(module) == "rules"):
+        assert not IMPORTS[module] & rules, module
+        assert not any(layer_of(name) == "analysis.interpret" for name in IMPORTS[module]), module

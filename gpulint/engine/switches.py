@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from gpulint.analysis.domains.switches import relevance
+from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.switches import relevance
-from gpulint.analysis.python.switches.events import Setting
-from gpulint.analysis.python.switches.summary import final_settings
+from gpulint.analysis.final_settings import final_settings
 from gpulint.engine.linter import Linter
 from gpulint.engine.stack import with_deep_stack
 from gpulint.findings import Place

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gpulint.analysis.domains.devices.events import Misplaced
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.devices.events import Misplaced
-from gpulint.analysis.python.placement import Device, Lead, Made, Origin
+from gpulint.analysis.model.devices import Device, Origin, OriginKind, SymbolKind
 from gpulint.rule import Diagnostic, Label, Rewrite
 from gpulint.source.text import Span
 
@@ -33,12 +33,12 @@ def maker(facts: Facts, origin: Origin) -> str:
 
 
 def whereabouts(device: Device) -> str:
-    leader = device.leader
-    if leader is None:
+    symbol = device.symbol
+    if symbol is None:
         return "the GPU"
-    if leader.lead is Lead.MODULE:
+    if symbol.kind is SymbolKind.MODULE:
         return "the module's device"
-    return f"the device of `{leader.name}`" if leader.name else "a device that may be a GPU"
+    return f"the device of `{symbol.name}`" if symbol.name else "a device that may be a GPU"
 
 
 def remedy(facts: Facts, event: Misplaced) -> str:
@@ -64,7 +64,7 @@ def _placed(facts: Facts, event: Misplaced, message: str, use: str, advice: str)
     first, *others = (Label(origin.span, "made on the CPU") for origin in event.host.origins)
     used = Label(event.use, use)
     via = (*event.origin.via, *event.via)
-    if event.origin.made in (Made.BATCH, Made.ON_PURPOSE):
+    if event.origin.made in (OriginKind.BATCH, OriginKind.ON_PURPOSE):
         advice = advice or f"move it with `.to({event.other_spelling or 'device'})` first"
         return Diagnostic(message, used, (first, *others), advice, event.via)
     if event.unmoved_model:

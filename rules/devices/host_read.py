@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.devices.events import HostRead
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.devices.events import HostRead
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 
@@ -14,7 +14,7 @@ from . import _wording as wording
 def host_read(facts: Facts) -> Iterator[Diagnostic]:
     for event in facts.of(HostRead):
         device, operand = event.device, event.operand
-        placed_at = device.leader.span if device.leader else device.chosen_at
+        placed_at = device.symbol.span if device.symbol else device.chosen_at
         reader, where = wording.operation(event.reader), wording.whereabouts(device)
         yield Diagnostic(
             f"{reader} needs a tensor on the CPU, and raises when this one is on a GPU",

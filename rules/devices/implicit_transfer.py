@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.devices.events import Misplaced, Outcome
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.devices.events import Misplaced, Outcome
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, rule
 

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.devices.events import Misplaced, Outcome
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.devices.events import Misplaced, Outcome
-from gpulint.analysis.python.placement import Made
+from gpulint.analysis.model.devices import OriginKind
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, rule
 
@@ -18,7 +18,7 @@ def mixed_devices(facts: Facts) -> Iterator[Diagnostic]:
             continue
         maker, where = wording.maker(facts, event.origin), wording.whereabouts(event.other)
         subject, advice = f"the tensor from {maker}", ""
-        if event.origin.made is Made.LAYER:
+        if event.origin.made is OriginKind.LAYER:
             subject, advice = maker, "move the module with `.to(device)`, or register it in `__init__`"
         elif event.origin.maker == "torch.Generator":
             subject, advice = (

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.devices.events import Misplaced, Outcome
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.devices.events import Misplaced, Outcome
-from gpulint.analysis.python.placement import Made
+from gpulint.analysis.model.devices import OriginKind
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
@@ -27,7 +27,7 @@ def unregistered_state(facts: Facts) -> Iterator[Diagnostic]:
         stored = event.host.stored_as
         if stored is None:
             continue
-        is_layer = event.origin.made is Made.LAYER
+        is_layer = event.origin.made is OriginKind.LAYER
         effect = _EFFECTS.get(event.outcome, f"{wording.operation(event.operation)} raises on a GPU")
         name = facts.text(stored)
         subject = "this attribute" if "(" in name else f"`{name}`"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from gpulint.analysis.domains.precision.events import Work
+from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.precision.events import Work
-from gpulint.analysis.python.switches.events import Setting
 from gpulint.rule import Label
 from gpulint.source.text import Span
 

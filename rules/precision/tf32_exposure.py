@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.precision.events import Exposed, Need
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.precision.events import Exposed, Need
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 

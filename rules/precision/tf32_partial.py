@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.precision.events import LeftOn, Undone
+from gpulint.analysis.domains.switches.events import BadValue, DisablesCudnn, Misspelt, NoEffect, RaisingRead
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.precision.events import LeftOn, Undone
-from gpulint.analysis.python.switches.events import BadValue, DisablesCudnn, Misspelt, NoEffect, RaisingRead
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 

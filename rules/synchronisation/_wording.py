@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from gpulint.analysis.domains.ordering.events import Act, Hazard, Touch
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.ordering.events import Act, Hazard, Touch
 from gpulint.rule import Diagnostic, Label, Rewrite
 from gpulint.source.text import Span
 

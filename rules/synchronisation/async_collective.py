@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.ordering.events import Act, BusyBuffer
+from gpulint.analysis.domains.pairing.events import IgnoredHandle
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.ordering.events import Act, BusyBuffer
-from gpulint.analysis.python.pairing.events import IgnoredHandle
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 

@@ -3,9 +3,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.ordering.events import Act, FreedInUse, StreamRace
+from gpulint.analysis.domains.pairing.events import IgnoredEvent
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.ordering.events import Act, FreedInUse, StreamRace
-from gpulint.analysis.python.pairing.events import IgnoredEvent
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 from gpulint.source.text import Span

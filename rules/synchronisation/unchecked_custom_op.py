@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.ordering.events import UncheckedOp
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.ordering.events import UncheckedOp
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 

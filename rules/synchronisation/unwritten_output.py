@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from gpulint.analysis.domains.unwritten.events import UnwrittenRead
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.unwritten.events import UnwrittenRead
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.python.shapes.events import Source, Why
-from gpulint.analysis.python.switches.events import Setting
+from gpulint.analysis.domains.shapes.events import Source, Why
+from gpulint.analysis.domains.switches.events import Setting
 from gpulint.rule import Label, Rewrite
 
 _SOURCES = {

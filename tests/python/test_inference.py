@@ -10,10 +10,10 @@ import pytest
 from markdown_programs import programs_in
 
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python import entries
-from gpulint.analysis.python.interpreter import Interpreter
-from gpulint.analysis.python.tracker import Tracker
-from gpulint.analysis.python.values import SOME
+from gpulint.analysis.interpret import entries
+from gpulint.analysis.interpret.interpreter import Interpreter
+from gpulint.analysis.model.tracker import Tracker
+from gpulint.analysis.model.values import SOME
 from gpulint.source.project import Project
 from gpulint.source.python import nodes
 from gpulint.source.python.modules import lowered

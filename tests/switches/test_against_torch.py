@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
+from gpulint.analysis.domains.switches.events import RaisingRead
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.python.switches.events import RaisingRead
-from gpulint.analysis.python.switches.summary import final_settings
+from gpulint.analysis.final_settings import final_settings
 from gpulint.analysis.run import analyse
 from gpulint.source.project import Project
 from gpulint.target import Target

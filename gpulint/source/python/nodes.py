@@ -338,6 +338,11 @@ def path_of(node: Expression | None) -> str:
     return node.path if isinstance(node, Attribute | Subscript) else ""
 
 
+def callee_or_self(node: Expression) -> Expression:
+    """What a decorator names, whether or not it takes arguments."""
+    return node.callee if isinstance(node, Call) else node
+
+
 def walk(root: Node | list[Any], only: type[Node] = Node) -> Iterator[Node]:
     """Every node at or below `root`, in no set order. With `only`, other kinds are not looked into."""
     pending: list[Any] = [root]

@@ -1,0 +1,179 @@
+"""CuPy and Numba, which have streams of their own, and Triton, which uses PyTorch's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpulint.analysis.domains.custom_ops import kernels
+from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
+from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.buffers import Buffer, known_buffer
+from gpulint.analysis.domains.ordering.events import CustomOp
+from gpulint.analysis.domains.ordering.hazards import HazardTracker
+from gpulint.analysis.domains.ordering.streams import Stream, lane_of
+from gpulint.analysis.domains.ordering.timeline import MAIN, Lane
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.values import (
+    Call,
+    External,
+    Fact,
+    Opaque,
+    Sequence,
+    Tensor,
+    Value,
+    is_none,
+    literal,
+    noted,
+)
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.text import Span
+
+_CUPY = ("cupy.", "cupyx.")
+_WRAPPING_A_HANDLE = ("ExternalStream", "from_external", "external_stream")
+
+
+@dataclass(frozen=True)
+class _CupyStream(Fact):
+    lane: Lane
+
+
+class Cupy(HazardTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._outer: list[_CupyStream | None] = []
+
+    @property
+    def lane(self) -> Lane:
+        current: _CupyStream | None = self.cells.get(_CupyStream)
+        return current.lane if current else MAIN
+
+    def entry_started(self, entry: Entry) -> None:
+        self._outer = []
+
+    def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
+        is_null = name == "null" and isinstance(result, External) and result.name.startswith("cupy.cuda.")
+        return noted(result, Stream(MAIN)) if is_null else result
+
+    def context_entered(self, manager: Value, span: Span) -> bool:
+        if not (isinstance(manager, External) and manager.name.startswith(_CUPY) and manager.note(Stream)):
+            return False
+        self._outer.append(self.cells.get(_CupyStream))
+        self.remember(_CupyStream, _CupyStream(lane_of(manager)))
+        return True
+
+    def context_left(self, manager: Value, span: Span) -> None:
+        self.remember(_CupyStream, self._outer.pop())
+
+    def called(self, call: Call, result: Value) -> Value:
+        name = last_name(call)
+        if name == "from_dlpack" and call.arguments:
+            self._exchange(call.name.startswith(_CUPY), call.arguments[0])
+        if not call.name.startswith(_CUPY):
+            return result
+        if name in _WRAPPING_A_HANDLE:
+            return noted(result, Stream(lane_of(call.get(0, "ptr"))))
+        if name == "Stream":
+            # Without this flag a stream is implicitly ordered with stream 0.
+            is_apart = literal(call.get(1, "non_blocking")) is True
+            return noted(result, Stream(Lane(call.span, self.timeline.run) if is_apart else MAIN))
+        if name == "get_current_stream":
+            return noted(result, Stream(self.lane))
+        if name == "use":
+            self.remember(_CupyStream, _CupyStream(lane_of(call.receiver)))
+        elif self._queues(call, name):
+            self._launch(call, name, result)
+        return result
+
+    def _exchange(self, to_cupy: bool, source: Value) -> None:
+        """`__dlpack__` makes the consumer's stream wait; a capsule cannot."""
+        ours, torchs = self.lane, self.timeline.current.lane
+        if to_cupy and isinstance(source, Tensor | Opaque):
+            self.timeline.wait(ours, self.timeline.now(torchs))
+        elif _is_array(source) and isinstance(source, External) and "lpack()" not in source.name[-8:]:
+            self.timeline.wait(torchs, self.timeline.now(ours))
+
+    def _queues(self, call: Call, name: str) -> bool:
+        is_view = call.name in listed("views", "wrappers") or name in listed("views", "arrays")
+        is_kernel = call.name.startswith("cupy.cuda.compile_with_cache().get_function()")
+        return is_kernel or not (is_view or call.name in knowledge.names("custom_ops", "cupy", "idle"))
+
+    def _launch(self, call: Call, name: str, result: Value) -> None:
+        given = call.keywords.get("stream")
+        lane = self.lane if is_none(given) else lane_of(given)
+        arguments = [*call.values(), *([call.receiver] if call.receiver and _is_array(call.receiver) else [])]
+        waits, is_kernel = name in knowledge.names("custom_ops", "cupy", "waiting"), call.name.endswith(")")
+        op = self._op(self.vm.facts.text(call.span).partition("(")[0], lane)
+        made = None if waits or (is_kernel and "Raw" in call.name) else result
+        launching = self.vm.tracker(Launching)
+        if is_kernel or waits:
+            launching.call(op, lane, call.span, arguments, made, Ordering(synchronises=waits))
+        else:
+            writes = launching.operands([call.keywords["out"]], call.span) if "out" in call.keywords else []
+            writes = writes or [self.memory.fresh(result, call.span)]
+            launching.launch(
+                op, lane, call.span, launching.operands(arguments, call.span), writes, Ordering()
+            )
+
+    def _op(self, name: str, lane: Lane) -> CustomOp:
+        return CustomOp(name, "default" if lane is MAIN else "given", "CuPy")
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        if operator in ("[]", "f") or not any(map(_is_array, operands)):
+            return result
+        launching = self.vm.tracker(Launching)
+        made: Value = External("cupy.ndarray()")
+        reads = launching.operands([*operands], span)
+        if self.vm.text_of(span.path).find(f" {operator}= ", span.start, span.end) >= 0 and _is_array(
+            operands[0]
+        ):
+            made, writes = operands[0], reads[:1]
+        else:
+            writes = [self.memory.fresh(made, span)]
+        launching.launch(
+            self._op(self.vm.facts.text(span), self.lane), self.lane, span, reads, writes, Ordering()
+        )
+        return made
+
+    def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
+        if _is_array(owner) and (buffer := known_buffer(owner)):
+            launching, op = self.vm.tracker(Launching), self._op(self.vm.facts.text(span), self.lane)
+            writes = [self.memory.subscript(buffer, key)]
+            launching.launch(op, self.lane, span, launching.operands([value], span), writes, Ordering())
+
+
+def _is_array(value: Value) -> bool:
+    return isinstance(value, External) and value.name.startswith(_CUPY) and value.note(Buffer) is not None
+
+
+class Kernels(HazardTracker):
+    """Launches of the form `kernel[grid](…)`."""
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        return kernels.configured(self.vm, operands, result) if operator == "[]" else result
+
+    def called(self, call: Call, result: Value) -> Value:
+        if call.name.startswith("numba.cuda."):
+            name = last_name(call)
+            if name in _WRAPPING_A_HANDLE:
+                return noted(result, Stream(lane_of(call.get(0, "ptr"))))
+            # Numba's own streams are implicitly ordered with stream 0.
+            return noted(result, Stream(MAIN)) if name in ("stream", "default_stream") else result
+        launch = call.receiver.note(kernels.Launch) if call.receiver and call.name == ".__call__" else None
+        if launch:
+            self._launch(launch, call)
+        return result
+
+    def _launch(self, launch: kernels.Launch, call: Call) -> None:
+        lane, stream = self.timeline.current.lane, "current"
+        if launch.runtime == "Numba":
+            parts = launch.configuration.items.members if isinstance(launch.configuration, Sequence) else ()
+            is_default = len(parts) < 3 or literal(parts[2]) == 0
+            lane, stream = (MAIN, "default") if is_default else (lane_of(parts[2]), "given")
+        launching, reads, writes = self.vm.tracker(Launching), list[Buffer](), list[Buffer]()
+        for value, use in kernels.uses(self.vm, launch, call):
+            for buffer in self.memory.buffers([value], call.span) if use != kernels.Use() else ():
+                is_output = use.changes or (use.stores and buffer.storage in launching.blank)
+                (writes if is_output else reads).append(buffer)
+        op = CustomOp(launch.kernel.node.name, stream, launch.runtime)
+        launching.launch(op, lane, call.span, reads, writes, Ordering())

@@ -1,0 +1,88 @@
+"""TensorRT and ONNX Runtime, which are given addresses first and run later."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpulint.analysis.domains import nearby
+from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
+from gpulint.analysis.domains.ordering.base import last_name
+from gpulint.analysis.domains.ordering.buffers import Buffer
+from gpulint.analysis.domains.ordering.events import CustomOp
+from gpulint.analysis.domains.ordering.hazards import HazardTracker
+from gpulint.analysis.domains.ordering.streams import Stream, lane_of
+from gpulint.analysis.domains.ordering.timeline import MAIN, Kind, Lane
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.values import Call, Fact, Value, literal, noted
+
+_BINDS = ("set_tensor_address", "bind_input", "bind_output", "bind_ortvalue_input", "bind_ortvalue_output")
+# Streams made by these are implicitly ordered with stream 0.
+_BLOCKING_STREAMS = ("pycuda.driver.Stream", "polygraphy.cuda.Stream")
+_SHARES_A_STREAM = "user_compute_stream"
+_RETURNS_EARLY = "disable_synchronize_execution_providers"
+
+
+@dataclass(frozen=True)
+class _Bound(Fact):
+    buffers: frozenset[Buffer]
+    method: str
+
+
+class Engines(HazardTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._onnx_lane = Lane()
+
+    def entry_started(self, entry: Entry) -> None:
+        for key in list(self.cells) if not entry.instance else ():
+            self.remember(key, None)
+
+    def called(self, call: Call, result: Value) -> Value:
+        name = last_name(call)
+        if name in _BINDS:
+            buffers = self.vm.tracker(Launching).operands(call.values(), call.span)
+            self.remember(call.span, _Bound(frozenset(buffers), name))
+        elif name.startswith("execute_async"):
+            self._enqueue(call, name)
+        elif name == "run_with_iobinding":
+            self._run(call)
+        elif call.name in _BLOCKING_STREAMS:
+            return noted(result, Stream(MAIN))
+        return result
+
+    def _bound(self, *methods: str) -> list[Buffer]:
+        buffers = (
+            buffer for bound in self.cells.values() if bound.method in methods for buffer in bound.buffers
+        )
+        return sorted(buffers, key=lambda buffer: buffer.storage.made_at)
+
+    def _enqueue(self, call: Call, name: str) -> None:
+        handle = call.keywords.get("stream_handle") or (call.arguments[-1] if call.arguments else None)
+        lane = MAIN if literal(handle) == 0 else lane_of(handle)
+        launching = self.vm.tracker(Launching)
+        operands = self._bound("set_tensor_address") + launching.operands(call.values(), call.span)
+        reads = [buffer for buffer in operands if self._is_filled(buffer)]
+        writes = [buffer for buffer in operands if buffer not in reads]
+        op = CustomOp(name, "default" if lane is MAIN else "given", "TensorRT")
+        launching.launch(op, lane, call.span, reads, writes, Ordering())
+
+    def _is_filled(self, buffer: Buffer) -> bool:
+        """Inputs and outputs are bound alike; an input is what other code has written."""
+        uses = self.timeline.uses(buffer.storage)
+        is_written = any(
+            writes and not work.op and work.kind is not Kind.ALLOCATION for work, _, writes in uses
+        )
+        return buffer.storage in self.memory.given or (is_written and len(self.cells) > 1)
+
+    def _run(self, call: Call) -> None:
+        project, text = self.vm.project, self.vm.text_of(call.span.path)
+        if _SHARES_A_STREAM in text or project.mentioning(_SHARES_A_STREAM, ".py"):
+            lane, synchronises = self.timeline.current.lane, True
+        else:
+            lane, synchronises = self._onnx_lane, not nearby.mentions(text, _RETURNS_EARLY)
+        reads, writes = (self._bound(f"bind_{side}", f"bind_ortvalue_{side}") for side in ("input", "output"))
+        op = CustomOp("run_with_iobinding", "private", "ONNX Runtime")
+        self.vm.tracker(Launching).launch(
+            op, lane, call.span, reads, writes, Ordering(synchronises=synchronises)
+        )

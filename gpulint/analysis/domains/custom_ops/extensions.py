@@ -1,0 +1,186 @@
+"""Calls of compiled code: `torch.ops`, loaded and built extensions, and `ctypes` libraries."""
+
+from __future__ import annotations
+
+import re
+import sys
+from dataclasses import dataclass, replace
+
+from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
+from gpulint.analysis.domains.ordering.events import CustomOp
+from gpulint.analysis.domains.ordering.hazards import HazardTracker
+from gpulint.analysis.domains.ordering.streams import Stream, dotted_name, lane_of
+from gpulint.analysis.domains.ordering.timeline import MAIN, UNPROVED, Lane
+from gpulint.analysis.domains.ordering.untyped import as_unknown
+from gpulint.analysis.model import names
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.values import (
+    UNKNOWN,
+    Call,
+    External,
+    Fact,
+    Function,
+    Opaque,
+    Tensor,
+    Value,
+    is_none,
+    leaves,
+    literal,
+    noted,
+)
+from gpulint.analysis.native.stream_use import Stream as NativeStream
+from gpulint.analysis.native.stream_use import StreamUse
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.project import Project
+from gpulint.source.python import built
+from gpulint.target import covers
+
+_REGISTERS = r"custom_op\(|triton_op\(|\.impl\("
+_DECORATED = re.compile(
+    r"""@[\w.]*(?:custom_op|triton_op|impl)\((?:\w+, *)?\s*["']([\w:]+)["'][^@]*?\bdef (\w+)"""
+)
+_ADDED = re.compile(r"""\.impl\(\s*["']([\w:]+)["'],\s*(\w+)""")
+
+
+@dataclass(frozen=True)
+class _Loaded(Fact):
+    """On a compiled module."""
+
+    by: Call
+
+
+class Extensions(HazardTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._private: dict[str, Lane] = {}
+        target = vm.facts.target
+        self._taught: dict[NativeStream, tuple[str, ...]] = {
+            "current": target.current_stream_ops,
+            "default": target.default_stream_ops,
+            "private": target.own_stream_ops,
+        }
+
+    def intercept(self, callee: Value, call: Call) -> Value | None:
+        if isinstance(callee, Function) and any(self._taught.values()):
+            name = dotted_name(self.vm, callee)
+            if call.node and (use := self._taught_use(name)):
+                self.vm.notify("escaped", replace(call, name=name))
+                return self._launch(name, use, call, UNKNOWN)
+        elif isinstance(callee, External) and callee.name.startswith("torch.ops."):
+            written = None if self._taught_use(callee.name) else self._written_in_python(callee.name)
+            return self.vm.call(written, call) if written else None
+        return None
+
+    def called(self, call: Call, result: Value) -> Value:
+        name = call.name.removesuffix(".default")
+        if f"{name}()" in knowledge.names("custom_ops", "extensions", "loaders"):
+            return noted(result, _Loaded(call))
+        if isinstance(call.receiver, Opaque) and (loaded := call.receiver.note(_Loaded)):
+            # A module that is loaded on first use has been joined with whatever held its place.
+            result, name = External(name), f"{loaded.by.name}(){name}"
+        if not isinstance(result, External) or name.startswith(("builtins.", "numpy.array", "torch.cuda.")):
+            return result
+        if use := self._taught_use(name):
+            return self._launch(name, use, call, result)
+        namespace, function = _operator(name)
+        loader = _loader_of(call.receiver)
+        is_custom = namespace not in knowledge.names("custom_ops", "extensions", "current_namespaces")
+        is_declared = (function and is_custom) or loader or self._is_built(name)
+        if not is_declared and not self._may_be_built(name):
+            return result
+        if not any(
+            isinstance(one, Tensor | Opaque) or one.notes for value in call.values() for one in leaves(value)
+        ):
+            return result
+        inline = loader.span if loader and loader.name.endswith("load_inline") else None
+        function = function or name.rpartition(".")[2]
+        from gpulint.analysis.native.bindings import stream_of  # slow to import, and seldom needed
+
+        use = stream_of(self.vm.project, function, namespace=namespace, inline=inline)
+        return self._launch(function if loader else name, use, call, result) if use or is_declared else result
+
+    def _may_be_built(self, name: str) -> bool:
+        """A module from nowhere may be built by other means than `setup.py`. It matters on a side stream."""
+        module = name.rpartition(".")[0]
+        is_known = module in sys.stdlib_module_names or module in ("torch", "numpy", "cupy", "einops")
+        return module.isidentifier() and not is_known and self.timeline.current.switch is not None
+
+    def _taught_use(self, name: str) -> StreamUse | None:
+        return next((StreamUse(stream) for stream, ops in self._taught.items() if covers(ops, name)), None)
+
+    def _is_built(self, name: str) -> bool:
+        """Whether a name lies in a module that `setup.py` builds, or in a package's module without source."""
+        module = name.rpartition(".")[0]
+        if not module or "(" in name:
+            return False
+        declared = self.vm.project.derived(built.extensions)
+        if any(module == one or module.endswith(f".{one}") for one in declared):
+            return True
+        package = names.resolver(self.vm, self.vm.facts.path).top_level(module.partition(".")[0])
+        return "." in module and package is not None and bool(package.file)
+
+    def _written_in_python(self, operator: str) -> Function | None:
+        namespace, function = _operator(operator)
+        if not function or namespace in knowledge.names("custom_ops", "extensions", "current_namespaces"):
+            return None
+        registered = self.vm.project.derived(_python_operators)
+        path, name = registered.get(f"{namespace}::{function}") or registered.get(function) or ("", "")
+        scope = names.module_scope(self.vm, path)
+        found = names.member(self.vm, scope, name) if scope else None
+        return found if isinstance(found, Function) else None
+
+    def _launch(self, name: str, use: StreamUse | None, call: Call, result: Value) -> Value:
+        stream, lane = self._lane(name, use, call)
+        gives_status = call.name.startswith(("ctypes.", "numpy.ctypeslib."))
+        result = result if gives_status else as_unknown(result, call)
+        order = Ordering(use.waits_before, use.ordered_after, use.synchronises) if use else Ordering()
+        op = CustomOp(name, stream, launch=use.launch if use else None)
+        if use and use.stream != "unknown":  # it does GPU work, so its first argument is a tensor
+            self.memory.tensors.update(
+                one.storage for one in self.memory.buffers(call.arguments[:1], call.span)
+            )
+        self.vm.tracker(Launching).call(
+            op, lane, call.span, call.values(), None if gives_status else result, order
+        )
+        return result
+
+    def _lane(self, name: str, use: StreamUse | None, call: Call) -> tuple[str, Lane]:
+        stream = use.stream if use else "unknown"
+        given = next((value for value in call.values() if value.note(Stream)), None)
+        if use and stream == "argument":
+            given = call.get(use.argument)
+            if given and _is_null(given):
+                return "default", MAIN
+            return "given", lane_of(given)
+        if stream == "unknown":
+            return ("given", lane_of(given)) if given else ("unknown", UNPROVED)
+        if stream == "private":
+            return stream, self._private.setdefault(name, Lane(call.span))
+        return stream, MAIN if stream == "default" else self.timeline.current.lane
+
+
+def _operator(name: str) -> tuple[str, str]:
+    """The namespace and the name of one of `torch.ops`."""
+    parts = name.split(".")
+    return (parts[2], parts[3]) if name.startswith("torch.ops.") and len(parts) > 3 else ("", "")
+
+
+def _is_null(handle: Value | None) -> bool:
+    if isinstance(handle, External) and handle.made_by and handle.name.startswith("ctypes.c_"):
+        return _is_null(handle.made_by.get(0))
+    return is_none(handle) or literal(handle) == 0
+
+
+def _loader_of(module: Value | None) -> Call | None:
+    loaded = module.note(_Loaded) if module else None
+    return loaded.by if loaded else None
+
+
+def _python_operators(project: Project) -> dict[str, tuple[str, str]]:
+    """The file and the function behind each operator that the project registers with `torch.library`."""
+    found: dict[str, tuple[str, str]] = {}
+    for path in project.mentioning(_REGISTERS, ".py"):
+        text = project.text_or_empty(path)
+        for operator, function in _DECORATED.findall(text) + _ADDED.findall(text):
+            found.setdefault(operator, (path, function))
+    return found

@@ -1,0 +1,78 @@
+"""Host tensors that libraries make: a tokenizer's batch, a decoded file, a transformed image."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpulint.analysis.domains.devices.exposure import DeviceTracker
+from gpulint.analysis.model.devices import UNKNOWN_DEVICE, OriginKind, on_host
+from gpulint.analysis.model.values import (
+    UNKNOWN,
+    Call,
+    External,
+    Opaque,
+    Scalar,
+    Value,
+    leaves,
+    literal,
+    sequence,
+)
+from gpulint.analysis.torch import factories
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.text import Span
+
+_ENCODING = "<encoding>"  # a key among the members of a tokenizer's result
+_COMPOSED = "torchvision.transforms.Compose()"
+
+
+class LibraryBatches(DeviceTracker):
+    def called(self, call: Call, result: Value) -> Value:
+        if isinstance(call.receiver, Opaque) and call.name.endswith((".to", ".cuda", ".update")):
+            _forget(call.receiver)
+        elif literal(call.keywords.get("return_tensors")) == "pt" and isinstance(result, External | Opaque):
+            return self._on_host(call, result, is_encoding=True)
+        elif call.name.startswith(("torchvision.", "torchaudio.")) and isinstance(result, External):
+            if call.name in _loaders("pairs"):
+                return sequence("tuple", [self._on_host(call, result), Scalar()])
+            if call.name in _loaders("tensors") or (call.name == _COMPOSED and _makes_a_tensor(result.owner)):
+                return self._on_host(call, result)
+        return result
+
+    def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
+        _forget(owner)
+
+    def escaped(self, call: Call) -> None:
+        if call.name not in (".generate", ".forward") and "()" not in call.name:
+            for value in call.arguments:
+                _forget(value)
+
+    def _on_host(self, call: Call, result: Value, is_encoding: bool = False) -> Value:
+        if "device" in call.keywords or "device" in self.vm.process:
+            return result
+        maker = self.vm.text(call.node).partition("(")[0] if call.node else call.name
+        origin = replace(factories.host_origin(self.vm, call, OriginKind.BATCH), maker=maker, insertion=None)
+        members = {_ENCODING: UNKNOWN} if is_encoding else {}
+        return Opaque(on_host(origin), likely_tensor=True, members=members, notes=result.notes)
+
+
+def _loaders(key: str) -> knowledge.Names:
+    return knowledge.names("libraries", "host_loaders", key)
+
+
+def _makes_a_tensor(composed: Value | None) -> bool:
+    """Whether a pipeline turns an image into a tensor, and has no step that could move it."""
+    made = composed.made_by if isinstance(composed, External) else None
+    steps = [
+        step.name if isinstance(step, External) else ""
+        for value in (made.values() if made else ())
+        for step in leaves(value)
+    ]
+    are_plain = all(step.startswith("torchvision.") and "Lambda" not in step for step in steps)
+    return are_plain and any(step in _loaders("tensors") for step in steps)
+
+
+def _forget(value: Value) -> None:
+    """A tokenizer's result is a dictionary: it moves in place, and can be filled with moved tensors."""
+    if isinstance(value, Opaque) and _ENCODING in value.members:
+        value.device, value.tensor = UNKNOWN_DEVICE, None
+        value.members.clear()

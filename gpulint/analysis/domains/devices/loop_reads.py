@@ -1,0 +1,221 @@
+"""Loops that wait for the GPU on every pass, where one read would do."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from gpulint.analysis.domains.devices import costs, loop_uses, purpose
+from gpulint.analysis.domains.devices.events import LoopRead, Waste
+from gpulint.analysis.domains.devices.exposure import DeviceTracker, Exposure
+from gpulint.analysis.model import classes
+from gpulint.analysis.model.devices import Device, SymbolKind
+from gpulint.analysis.model.frames import Loop
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.values import Call, Fact, Opaque, Scalar, Storage, Tensor, Value
+from gpulint.analysis.torch import indexing, parameters
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+_SCALAR_READS = (".item", ".__bool__", ".__float__", ".__index__")
+
+
+@dataclass(frozen=True)
+class Picked(Fact):
+    """The tensor is one part of another, or is computed from such a part and plain numbers."""
+
+    source: Storage
+
+    def joined(self, other: Picked | None) -> Picked | None:
+        return self if self == other else None
+
+
+@dataclass
+class _Pass:
+    """What has been seen of one run of a loop."""
+
+    reads: list[tuple[LoopRead, Device, Storage | None]] = field(default_factory=list)
+    waits_anyway: bool = False  # it has a read that it needs
+    uploads: bool = False  # with a blocking copy, which waits for the work before it too
+    runs_a_model: bool = False
+    is_outer: bool = False  # it holds another loop, whose work dwarfs one read
+
+
+class LoopReads(DeviceTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._running: defaultdict[Loop, _Pass] = defaultdict(_Pass)
+        self._candidates: list[tuple[LoopRead, Device, Storage | None]] = []
+        self._written: dict[Storage, int] = {}  # when each was last changed in place
+
+    def operated(self, operation: Operation) -> None:
+        vm = self.vm
+        if not vm.loops:
+            return
+        if operation.written:
+            self._written[operation.written.storage] = vm.steps
+        if not operation.inputs or not operation.inputs[0].device.is_accelerator:
+            return
+        tensor, result, inner = operation.inputs[0], operation.result, vm.loops[-1]
+        if not isinstance(inner.node, nodes.Comprehension) and not parameters.are_listed_by(inner.source):
+            for outer in vm.loops[:-1]:
+                self._running[outer].is_outer |= outer.frame is inner.frame
+        if operation.kind == "layer" or operation.call.name.endswith(".backward"):
+            for loop in vm.loops:
+                self._running[loop].runs_a_model = True
+        if operation.call.name.endswith(_SCALAR_READS):
+            self._read(operation, tensor, vm.loops[-1])
+        elif operation.call.name.endswith(".backward"):
+            for outer in vm.loops[:-1]:
+                self._running[outer].is_outer = True
+        elif costs.waits(operation):
+            self._waits(operation.call)
+        elif isinstance(result, Tensor) and not operation.written and (source := _source_of_part(operation)):
+            result.notes += (Picked(source),)
+
+    def called(self, call: Call, result: Value) -> Value:
+        if self.vm.loops and _is_blocking_upload(call, result):
+            for loop in self.vm.loops:
+                self._running[loop].uploads = True
+        elif self.vm.loops and call.name.endswith(".synchronize"):
+            self._waits(call)
+        elif self.vm.loops and call.name.startswith("time."):
+            loop = self.vm.loops[-1]
+            if loop.passes == 1 and self._running[loop].reads:  # the read may be what makes the timing true
+                self._waits(call)
+        return result
+
+    def _waits(self, call: Call) -> None:
+        for loop in self.vm.loops:
+            self._running[loop].waits_anyway |= not loop_uses.is_occasional(loop.node, call.node)
+
+    def _read(self, operation: Operation, tensor: Tensor, loop: Loop) -> None:
+        vm, call, picked, seen = self.vm, operation.call, tensor.note(Picked), self._running[loop]
+        if vm.frame.in_setup or vm.facts.path not in (call.span.path, loop.span.path):
+            return
+        in_test = loop.frame.function and loop.frame.function.node.name.startswith("test")
+        if not vm.frame.in_step and (in_test or loop_uses.is_slight(loop.node)):
+            return
+        weights = vm.tracker(costs.Costs)
+        if any(site.is_lazy_setup() for site in weights.sites(call.span)):
+            return
+        header = vm.span(_header(loop.node))._replace(path=loop.span.path)
+        if parameters.are_listed_by(loop.source) and not picked:
+            if self._is_for_each_gradient(call, loop):
+                event = LoopRead(Waste.PARAMETERS, call.span, header, call.name, vm.via())
+                self._candidates.append((event, tensor.device, None))
+            return
+        if picked and picked.source.born <= loop.born:
+            is_near = loop.frame in (vm.frame, vm.frame.caller)
+            if is_near and (vm.frame.in_step or tensor.device.is_given):
+                event = LoopRead(Waste.ELEMENTS, call.span, header, call.name, vm.via())
+                seen.reads.append((event, tensor.device, picked.source))
+            return
+        uses = self._uses_of(call, loop)
+        if uses is None:
+            seen.waits_anyway |= (
+                not loop_uses.is_occasional(loop.node, call.node) or loop.frame is not vm.frame
+            )
+        elif uses or tensor.device.is_given or tensor.device.strength >= SymbolKind.MODULE:
+            condition = Span(loop.span.path, uses[0].start, uses[0].end) if uses else None
+            waste = Waste.RARELY_USED if uses else Waste.COLLECTED
+            seen.reads.append(
+                (LoopRead(waste, call.span, header, call.name, vm.via(), condition), tensor.device, None)
+            )
+
+    def _uses_of(self, read: Call, loop: Loop) -> list[nodes.Expression] | None:
+        """See `conditions_of_use`. The read may also be in a method of a meter that the loop calls."""
+        frame = self.vm.frame
+        if loop.frame is frame:
+            return loop_uses.conditions_of_use(loop.node, read.node) if read.node else None
+        if (
+            frame.caller is loop.frame
+            and frame.function
+            and frame.call
+            and frame.call.node
+            and loop_uses.only_collects(frame.function.node, read.span)
+        ):
+            return loop_uses.conditions_of_use(loop.node, frame.call.node, to_meter=True)
+        return None
+
+    def _is_for_each_gradient(self, call: Call, loop: Loop) -> bool:
+        """Whether a loop over parameters reads in every step to sum or test, and not to report each value."""
+        vm, function = self.vm, loop.frame.function
+        parts = list(nodes.walk(loop.node))
+        if loop.frame is not vm.frame or any("%" in test for test, holds in vm.guards if holds):
+            return False
+        if not any(isinstance(part, nodes.Attribute) and part.name == "grad" for part in parts):
+            return False
+        if call.name.endswith("__bool__"):
+            return function is not None and classes.derives_from(vm, function.owner, "optimizers")
+        sums = (part.value for part in parts if isinstance(part, nodes.Update) and part.operator == "+")
+        places = (
+            [loop.node.element] if isinstance(loop.node, nodes.Comprehension) and not loop.node.key else sums
+        )
+        return any(place.start <= call.span.start < place.end for place in places)
+
+    def loop_left(self, loop: Loop) -> None:
+        seen = self._running.pop(loop, _Pass())
+        is_brief = not seen.runs_a_model and loop_uses.walks_a_list(loop)
+        is_busy = bool(seen.reads) and (seen.waits_anyway or seen.is_outer or loop_uses.prints(loop.node))
+        for event, device, source in seen.reads:
+            # A tensor that the loop changes has to be read again.
+            is_needed = (
+                self._written.get(source, -1) > loop.born
+                if source
+                else seen.waits_anyway or seen.is_outer or is_brief
+            )
+            if not is_needed:
+                is_minor = is_busy if source else seen.uploads and event.waste is Waste.COLLECTED
+                self._candidates.append((replace(event, is_minor=is_minor), device, source))
+
+    def finished(self) -> None:
+        exposure, seen = self.vm.tracker(Exposure), set()
+        for event, device, source in self._candidates:
+            symbol = device.symbol
+            is_parameter = (
+                symbol is not None
+                and symbol.kind is SymbolKind.INPUT
+                and source is not None
+                and not source.born
+            )
+            is_side_input = is_parameter and symbol is not None and not exposure.is_main_input(symbol)
+            if (
+                event.loop not in seen
+                and not is_side_input
+                and exposure.strength(device) >= SymbolKind.CHOSEN
+            ):
+                seen.add(event.loop)
+                is_aside = event.waste is Waste.COLLECTED and purpose.is_side_code(self.vm.facts)
+                is_minor = event.is_minor or is_aside
+                self.vm.facts.add(replace(event, is_minor=is_minor))
+
+
+def _is_blocking_upload(call: Call, result: Value) -> bool:
+    source = call.receiver
+    if not call.name.endswith((".to", ".cuda")) or "non_blocking" in call.keywords:
+        return False
+    if not isinstance(source, Tensor | Opaque) or not isinstance(result, Tensor | Opaque):
+        return False
+    is_placed = source.device.is_given or source.device.strength >= SymbolKind.INPUT
+    return not is_placed and result.device.is_accelerator and result.device is not source.device
+
+
+def _source_of_part(operation: Operation) -> Storage | None:
+    tensor, *others = operation.inputs
+    picked = tensor.note(Picked)
+    if operation.kind == "index" and not others:
+        index = operation.call.arguments[1]
+        varies = any(isinstance(part, Scalar) and part.kind == "number" for part in indexing.parts_of(index))
+        return picked.source if picked else tensor.storage if varies else None
+    is_pointwise = operation.kind == "move" or (
+        operation.row is not None and operation.row.mixing == "elementwise"
+    )
+    return picked.source if picked and is_pointwise and all(other.note(Picked) for other in others) else None
+
+
+def _header(loop: nodes.For | nodes.While | nodes.Comprehension) -> nodes.Node:
+    if isinstance(loop, nodes.Comprehension):
+        return loop.clauses[0]
+    return nodes.Node(loop.start, loop.source.end if isinstance(loop, nodes.For) else loop.test.end)

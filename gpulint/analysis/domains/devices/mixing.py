@@ -1,0 +1,299 @@
+"""Follows host tensors to the places where they meet a GPU's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpulint.analysis.domains.devices import purpose
+from gpulint.analysis.domains.devices.costs import Costs
+from gpulint.analysis.domains.devices.events import BareFactory, Misplaced, Outcome
+from gpulint.analysis.domains.devices.exposure import DeviceTracker, Exposure
+from gpulint.analysis.domains.devices.host_paths import HostPaths
+from gpulint.analysis.domains.devices.weighing import Meeting, Scales
+from gpulint.analysis.model import classes
+from gpulint.analysis.model.devices import Device, DeviceKind, Guard, Origin, OriginKind, SymbolKind, on_host
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.values import (
+    ELLIPSIS,
+    Call,
+    Constant,
+    External,
+    Instance,
+    Opaque,
+    Scalar,
+    Slice,
+    Tensor,
+    Value,
+    accelerator_among,
+    leaves,
+)
+from gpulint.analysis.torch import arguments, indexing, modules
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+_TENSOR_TESTS = (("isinstance", ", Tensor)"), ("is_tensor", ")"))
+
+
+class Mixing(DeviceTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._meetings: dict[tuple[object, ...], Meeting] = {}
+        self._scales = Scales(vm.facts.path)
+        self._entry = Entry(None)
+        self._conversions: set[Span] = set()  # fallbacks that make a tensor of what is none
+
+    def entry_started(self, entry: Entry) -> None:
+        self._entry = entry
+
+    def operated(self, operation: Operation) -> None:
+        if operation.kind == "create":
+            self._created(operation)
+        elif operation.kind == "layer":
+            self._through_layer(operation)
+        elif operation.kind == "store":
+            self._stored(operation)
+        elif any(tensor.device.is_host for tensor in operation.inputs):
+            if operation.kind == "compute":
+                self._computed(operation)
+            elif operation.kind == "index":
+                self._indexed(operation)
+            elif operation.kind == "move" and operation.target and operation.target.is_accelerator:
+                self.record(Outcome.MOVED, operation.inputs[0], operation.target, operation.call)
+
+    def _created(self, operation: Operation) -> None:
+        call, row = operation.call, knowledge.factories().get(operation.call.name)
+        if "generator" in call.keywords and isinstance(operation.result, Tensor):
+            self._drawn(call, operation.result)
+        if row is None or row.placement != "default" or call.open_keywords:
+            return
+        if row.contents == "data" and _converts_a_non_tensor(call, self.vm.guards):
+            self._conversions.add(call.span)
+        copies_a_tensor = row.contents == "data" and isinstance(call.get(0), Tensor)
+        if not copies_a_tensor and not call.keywords.keys() & {"device", "out"}:
+            self.vm.facts.add(BareFactory(call.span, call.name))
+
+    def _drawn(self, call: Call, result: Tensor) -> None:
+        """A generator that was given no device is the host's, and draws nowhere else."""
+        generator = call.keywords["generator"]
+        made = generator.made_by if isinstance(generator, External) else None
+        if made and made.name.endswith(".manual_seed") and isinstance(made.receiver, External):
+            made = made.receiver.made_by
+        if made and made.name == "torch.Generator" and not made.values() and not made.open_keywords:
+            origin = Origin(made.span, made.name, OriginKind.SIZES)
+            self.record_device(Outcome.RAISES, on_host(origin), result.device, call)
+
+    def _computed(self, operation: Operation) -> None:
+        assert operation.row
+        other, strict = accelerator_among([*operation.inputs]), operation.row.mixing == "strict"
+        if not other.is_accelerator:
+            if operation.written and not all(map(_is_from_sizes, operation.inputs)):
+                self._scales.filled.update(origin.span for origin in operation.written.device.origins)
+            return
+        for tensor in operation.inputs:
+            no_scalars = strict and (tensor.rank != 0 or operation.call.name == "torch.stack")
+            if tensor.device.is_host and (tensor.has_dimensions or no_scalars or tensor is operation.written):
+                self.record(Outcome.RAISES, tensor, other, operation.call)
+
+    def _indexed(self, operation: Operation) -> None:
+        owner, *indices = operation.inputs
+        for index in (tensor for tensor in indices if tensor.has_dimensions or tensor.dtype == "bool"):
+            if owner.device.is_host:
+                self.record(Outcome.RAISES, owner, index.device, operation.call)
+            elif index.device.is_host and index.has_dimensions:
+                self.record(Outcome.COPIED, index, owner.device, operation.call)
+
+    def _stored(self, operation: Operation) -> None:
+        owner, call, inputs = operation.written, operation.call, operation.inputs
+        assert owner
+        value, is_copy = call.arguments[-1], call.name.endswith("copy_")
+        scatters = not is_copy and any(tensor is not value and tensor.has_dimensions for tensor in inputs)
+        for tensor in inputs:
+            raises = tensor is value and scatters and tensor.has_dimensions
+            outcome = Outcome.RAISES if raises else Outcome.COPIED
+            if owner.device.is_host and not is_copy:
+                self.record(outcome, owner, tensor.device, call)
+            elif tensor.device.is_host and tensor.has_dimensions:
+                self.record(outcome, tensor, owner.device, call)
+        if is_copy or not _fills_in_bulk(call) or not all(map(_is_from_sizes, inputs)):
+            self._scales.filled.update(origin.span for origin in owner.device.origins)
+
+    def _through_layer(self, operation: Operation) -> None:
+        assert operation.layer
+        state, row = modules.device_of(operation.layer), knowledge.layers()[operation.layer.layer]
+        has_state = row.state == "always" or (row.state != "never" and state.is_host)
+        other = state if has_state and state.is_accelerator else accelerator_among([*operation.inputs])
+        if has_state and state.is_host:
+            self.record_device(Outcome.RAISES, state, other, operation.call)
+        for tensor in operation.inputs:
+            if tensor.device.is_host and tensor.rank != 0:
+                self.record(Outcome.RAISES, tensor, other, operation.call)
+
+    def escaped(self, call: Call) -> None:
+        receiver, module = call.receiver, self._entry.instance
+        to_submodule = isinstance(receiver, Opaque) or (isinstance(receiver, Instance) and receiver.is_module)
+        if to_submodule and (self.vm.frame.in_step or (module and modules.device_of(module).is_accelerator)):
+            beside = [one for one in call.values() if not isinstance(one, Opaque) or one.likely_tensor]
+            self._hand_on(call.values(), accelerator_among(beside), call)
+
+    def entry_finished(self, entry: Entry, result: Value) -> None:
+        if entry.function and entry.instance and classes.is_step(self.vm, entry.function):
+            node = entry.function.node
+            returns = node.body and isinstance(node.body[-1], nodes.Return)
+            place = node.body[-1] if returns else nodes.Node(node.start, node.start + len("def"))
+            call = Call(Span(entry.function.scope.path, place.start, place.end), [], name="return")
+            fields = (
+                result.attributes.values() if isinstance(result, Instance) and not result.is_module else ()
+            )
+            self._hand_on([result, *fields], modules.device_of(entry.instance), call)
+
+    def _hand_on(self, values: Iterable[object], other: Device, call: Call) -> None:
+        for leaf in (leaf for value in values if isinstance(value, Value) for leaf in leaves(value)):
+            if isinstance(leaf, Tensor) and leaf.device.is_host and leaf.has_dimensions:
+                self.record(Outcome.LEAVES, leaf, other, call)
+
+    def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
+        for leaf in leaves(value):
+            if isinstance(leaf, Tensor) and leaf.device.moved_from:
+                self._scales.kept.update(origin.span for origin in leaf.device.moved_from)
+
+    def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
+        outlives_the_call = isinstance(owner, Opaque) or owner not in self.vm.frame.scope.cells.values()
+        if outlives_the_call:
+            self.attribute_set(owner, "", value, span)
+
+    def record(self, outcome: Outcome, tensor: Tensor, other: Device, call: Call) -> None:
+        self.record_device(outcome, tensor.device, other, call, tensor)
+
+    def record_device(
+        self, outcome: Outcome, host: Device, other: Device, call: Call, tensor: Tensor | None = None
+    ) -> None:
+        vm = self.vm
+        if not other.is_accelerator or not host.origins:
+            return
+        if any((test, not holds) in vm.guards for test, holds in host.guards or ()):
+            return
+        if vm.tracker(HostPaths).is_host_run() or vm.tracker(HostPaths).arose_on_host(other):
+            return
+        in_step, loops = vm.frame.in_step or call.name == "return", tuple(loop.span for loop in vm.loops)
+        key = outcome, host.origins[0].span, host.stored_as, call.span, other.symbol, loops, in_step
+        if key not in self._meetings and not (
+            outcome is Outcome.RAISES and vm.tracker(HostPaths).expects_failure(call.span)
+        ):
+            spellings = _operand_span(call, tensor), _destination_span(call), arguments.device_in_reach(vm)
+            event = Misplaced(outcome, host, other, call.span, call.name, vm.via(), *spellings)
+            entry = self._entry.function.node if self._entry.function else None
+            is_state = tensor is not None and tensor.registered
+            is_flags = tensor is not None and tensor.dtype == "bool" and tensor.rank == 1
+            is_mask = is_flags and call.name.endswith("__getitem__")
+            sites = vm.tracker(Costs).sites(call.span)
+            self._meetings[key] = Meeting(event, in_step, loops, entry, is_state, is_mask, sites)
+
+    def finished(self) -> None:
+        exposure = self.vm.tracker(Exposure)
+        events = [
+            replace(meeting.event, is_minor=self._is_minor(meeting))
+            for meeting in self._meetings.values()
+            if not exposure.runs_only_in_setup(meeting.entry)
+            and self._scales.is_fault(meeting, exposure.strength(meeting.event.other))
+        ]
+        if events and exposure.default_device_is_set:
+            events = [event for event in events if not _follows_the_default(event.origin)]
+        events.sort(key=lambda one: (one.is_minor, -one.outcome, one.use.path != self.vm.facts.path))
+        for event in self._one_for_each_spelling(_one_for_each_fault(events)):
+            self.vm.facts.add(event)
+
+    def _one_for_each_spelling(self, events: Iterable[Misplaced]) -> Iterable[Misplaced]:
+        """An index that a function writes out again and again is one fault."""
+        users = {one.event.use: one.sites[0].holder for one in self._meetings.values() if one.sites}
+        chosen: dict[object, Misplaced] = {}
+        for event in events:
+            origin, user = event.origin.span, users.get(event.use)
+            key = (user, self.vm.facts.text(origin)) if user and event.is_copied_operand else origin
+            chosen[key] = _merged(chosen[key], event) if key in chosen else event
+        return chosen.values()
+
+    def _is_minor(self, meeting: Meeting) -> bool:
+        event, facts, exposure = meeting.event, self.vm.facts, self.vm.tracker(Exposure)
+        is_fallback = event.origin.span in self._conversions and event.other.where is not DeviceKind.GPU
+        if is_fallback or exposure.is_doubtful(event.other, meeting.entry):
+            return True
+        if (
+            event.lies_outside(facts.path)
+            and event.other.where is not DeviceKind.GPU
+            and any(site.is_conditional() for site in meeting.sites if site.span.path != facts.path)
+        ):
+            return True  # this caller may never take that branch
+        if event.outcome is not Outcome.RAISES:
+            return self.vm.tracker(Costs).is_slight(meeting)
+        if exposure.strength(event.other) > SymbolKind.ARGUMENT or event.origin.mirrors or meeting.in_step:
+            return False
+        # Nothing but the argument itself speaks of a GPU, and such code is mostly meant for the host.
+        return purpose.is_side_code(facts) or exposure.is_plain_method(meeting.entry)
+
+
+def _one_for_each_fault(events: list[Misplaced]) -> Iterable[Misplaced]:
+    """The first for each origin; and one for a whole model, or for all that meet in one operation."""
+    reported: set[Span] = set()
+    chosen: dict[object, Misplaced] = {}
+    for event in events:
+        if event.origin.span not in reported:
+            reported.update(origin.span for origin in event.host.origins)
+            is_shared = event.is_copied_operand or (
+                event.outcome is Outcome.RAISES and not event.host.stored_as
+            )
+            key = (event.use, event.outcome, event.origin.span.path) if is_shared else event.origin.span
+            if event.unmoved_model:
+                chosen.setdefault(event.unmoved_model, event)
+                continue
+            chosen[key] = _merged(chosen[key], event) if key in chosen else event
+    return chosen.values()
+
+
+def _merged(first: Misplaced, other: Misplaced) -> Misplaced:
+    origins = {one.span: one for one in first.host.origins + other.host.origins}
+    return replace(first, host=on_host(*(origins[span] for span in sorted(origins))))
+
+
+def _converts_a_non_tensor(call: Call, guards: frozenset[Guard]) -> bool:
+    given = call.node.arguments[:1] if isinstance(call.node, nodes.Call) else ()
+    tests = tuple(f"{test}({nodes.path_of(one.value)}{end}" for one in given for test, end in _TENSOR_TESTS)
+    return any(not holds and test.replace("torch.", "") in tests for test, holds in guards)
+
+
+def _follows_the_default(origin: Origin) -> bool:
+    row = knowledge.factories().get(origin.maker)
+    return origin.made is OriginKind.LAYER or (row is not None and row.placement == "default")
+
+
+def _is_from_sizes(tensor: Tensor) -> bool:
+    return tensor.device.is_host and all(origin.made is OriginKind.SIZES for origin in tensor.device.origins)
+
+
+def _fills_in_bulk(store: Call) -> bool:
+    """Whether an assignment puts one number into whole slices, which a GPU does as well."""
+    _, index, value = store.arguments
+    parts = indexing.parts_of(index)
+    is_bulk = all(isinstance(part, (Slice, Constant, Tensor)) or part is ELLIPSIS for part in parts)
+    return is_bulk and isinstance(value, (Constant, Scalar, Tensor))
+
+
+def _operand_span(call: Call, tensor: Tensor | None) -> Span | None:
+    """Where the tensor is written, if it is subscripted or is the receiver of a method."""
+    node, part = call.node, None
+    if isinstance(node, nodes.Subscript) and tensor is call.arguments[0]:
+        part = node.owner
+    elif isinstance(node, nodes.Call) and tensor is call.receiver:
+        part = node.callee.owner if isinstance(node.callee, nodes.Attribute) else None
+    return Span(call.span.path, part.start, part.end) if part else None
+
+
+def _destination_span(call: Call) -> Span | None:
+    node = call.node
+    if call.name != knowledge.METHOD + "to" or not isinstance(node, nodes.Call) or len(node.arguments) != 1:
+        return None
+    given, is_device = node.arguments[0].value, not isinstance(call.values()[-1], (Tensor, Opaque))
+    return Span(call.span.path, given.start, given.end) if is_device else None

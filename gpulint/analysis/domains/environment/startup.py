@@ -1,0 +1,272 @@
+"""How far CUDA has started when each environment variable is set."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpulint.analysis.domains import nearby
+from gpulint.analysis.domains.environment.events import LateVariable
+from gpulint.analysis.domains.ordering.timeline import is_out_of_order
+from gpulint.analysis.facts import Facts
+from gpulint.analysis.model import names
+from gpulint.analysis.model.bindings import flattened, is_main_guard
+from gpulint.analysis.model.devices import DeviceKind, Guard
+from gpulint.analysis.model.frames import Frame
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.store import Cells
+from gpulint.analysis.model.strings import text_pattern
+from gpulint.analysis.model.tracker import Entry, Tracker
+from gpulint.analysis.model.values import (
+    Call,
+    Constant,
+    External,
+    Fact,
+    Function,
+    Instance,
+    Mapping,
+    Opaque,
+    Tensor,
+    Value,
+    literal,
+)
+from gpulint.analysis.torch import modules
+from gpulint.knowledge import table
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.project import Project
+from gpulint.source.python import imports, nodes
+from gpulint.source.search import matches
+from gpulint.source.text import Span
+
+_MOST_MODULES = 40  # that are run for one file
+_DEEPEST_IMPORT = 4
+_SETS = r"environ(?:\[[^\n]*\] *=[^=]|\.setdefault|\.update)|putenv\("
+
+
+@dataclass(frozen=True)
+class Reached(Fact):
+    """A stage of starting up."""
+
+    span: Span
+    via: tuple[Span, ...]
+    guards: frozenset[Guard]
+    run: int
+
+
+class Startup(Tracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._table = table("environment")
+        self._run = 0
+        self._modules_run = 0
+        self._called: set[nodes.Function] = set()
+        self._late: list[LateVariable] = []  # in this entry
+        self._used_after: set[LateVariable] = set()
+        self._found: list[tuple[LateVariable, nodes.Function | None]] = []
+        self._set_in_time: set[Span] = set()  # in this entry
+        self._asks_nvml = False
+        self._parents: list[tuple[Frame, Cells]] = []
+        self._definitions = list(_definition_time_calls(vm.top_level.body))
+
+    @classmethod
+    def applies(cls, facts: Facts) -> bool:
+        project = facts.project
+        files = project.derived(imports.imported_files, facts.path, *facts.target.source_roots)
+        is_script = "__main__" in project.text_or_empty(facts.path) or len(files) < 8
+        return any(
+            project.derived(_sets_variables, file) for file in (facts.path, *(files if is_script else ()))
+        )
+
+    def entry_started(self, entry: Entry) -> None:
+        """A function may run in a process that has only imported the file."""
+        self._run += 1
+        self._as_imported()
+
+    def _as_imported(self) -> None:
+        guards = (
+            one for one in self.vm.top_level.body if isinstance(one, nodes.If) and is_main_guard(one.test)
+        )
+        main = [Span(self.vm.facts.path, one.start, one.end) for one in guards]
+        for stage, reached in list(self.cells.items()):
+            outermost = (reached.span, *reached.via)[-1]
+            if reached.run > 1 or any(span.contains(outermost) for span in main):
+                self.remember(stage, None)
+
+    def entry_finished(self, entry: Entry, result: Value) -> None:
+        function = entry.function.node if entry.function else None
+        launches = nearby.mentions(self.vm.text_of(self.vm.facts.path), self._table["processes"]["topic"])
+        self._found += [(late, function) for late in self._late if late in self._used_after or not launches]
+        self._late, self._set_in_time = [], set()
+
+    def function_entered(self, function: Function, call: Call) -> None:
+        if call.node:
+            self._called.add(function.node)
+        if call.node and self._is_launch(call):
+            self._parents.append((self.vm.frame, dict(self.cells)))
+            self._as_imported()
+
+    def function_left(self, function: Function, result: Value) -> Value:
+        if self._parents and self._parents[-1][0] is self.vm.frame:
+            reached = self._parents.pop()[1]
+            for stage in self._table["stages"]:
+                self.remember(stage, reached.get(stage))
+        return result
+
+    def _is_launch(self, call: Call) -> bool:
+        """Whether the core has followed a launcher into the function that a new process runs."""
+        callee = call.node.callee if isinstance(call.node, nodes.Call) else None
+        return nodes.path_of(callee).endswith(tuple(self._table["processes"]["starters"].split()))
+
+    def imported(self, statement: nodes.Import, span: Span) -> None:
+        vm = self.vm
+        dotted = f"{statement.module}.{statement.name}" if statement.name else statement.module
+        files = names.resolver(vm, span.path).files(dotted, statement.level)
+        if not files and statement.module.partition(".")[0] in knowledge.names(
+            "environment", "starts", "import"
+        ):
+            self._reach("import", span)
+        for file in files if len(vm.via()) < _DEEPEST_IMPORT else ():
+            if self._modules_run < _MOST_MODULES and self._may_matter(file):
+                self._modules_run += 1
+                vm.run_module(file, span)
+                if scope := names.module_scope(vm, file):
+                    self._run_definitions(file, list(_definition_time_calls(scope.body)), (span, *vm.via()))
+
+    def _may_matter(self, file: str) -> bool:
+        text = self.vm.project.text_or_empty(file)
+        return nearby.mentions(text, "cuda environ") or ("import" in text and len(text) < 4000)
+
+    def _run_definitions(self, path: str, calls: list[nodes.Call], via: tuple[Span, ...]) -> None:
+        """Defaults, decorators and class bodies run with their module; the core puts them off."""
+        scope = names.module_scope(self.vm, path)
+        for node in calls if scope else ():
+            assert scope
+            self._started_by(
+                names.external_name(self.vm, scope, node.callee), Span(path, node.start, node.end), via
+            )
+
+    def operated(self, operation: Operation) -> None:
+        result = operation.result
+        if isinstance(result, Tensor) and result.device.where is DeviceKind.GPU:
+            name = operation.call.name.rpartition(".")[2]
+            multiplies = name == "Linear" or name in knowledge.names("environment", "starts", "math")
+            self._reach("math" if multiplies else "context", operation.call.span)
+
+    def called(self, call: Call, result: Value) -> Value:
+        name = call.name
+        if (
+            name in ("os.environ.setdefault", "os.putenv", "os.environ.__setitem__")
+            and len(call.arguments) == 2
+        ):
+            self._set(call.arguments[0], call.arguments[1], call.span)
+        elif name == "os.environ.update":
+            for given in (*call.arguments, Mapping(call.keywords)):
+                for key, value in given.cells.items() if isinstance(given, Mapping) else ():
+                    self._set(Constant(key), value, call.span)
+        elif name in knowledge.names("environment", "processes", "launchers"):
+            self._late = [late for late in self._late if late in self._used_after]
+        elif name.endswith((".cuda", ".to")) and _is_on_gpu(result):
+            self._reach("context", call.span)
+        else:
+            self._started_by(name, call.span, None)
+        return result
+
+    def _started_by(self, name: str, span: Span, via: tuple[Span, ...] | None) -> None:
+        if name in knowledge.names("environment", "starts", "context"):
+            self._reach("context", span, via)
+        elif name in knowledge.names("environment", "starts", "driver") and not self._asks_nvml:
+            self._reach("driver", span, via)
+
+    def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
+        if isinstance(owner, External) and owner.name == "os.environ":
+            self._set(key, value, span)
+
+    def _reach(self, stage: str, span: Span, via: tuple[Span, ...] | None = None) -> None:
+        if (stage in self.cells and not self._late) or is_out_of_order(self.vm):
+            return
+        stages = self._table["stages"]
+        if stage != "import":
+            self._used_after.update(self._late)
+        for implied in stages[: stages.index(stage) + 1]:
+            if implied not in self.cells:
+                self.remember(
+                    implied, Reached(span, self.vm.via() if via is None else via, self.vm.guards, self._run)
+                )
+
+    def _set(self, key: Value, value: Value, span: Span) -> None:
+        vm, name = self.vm, str(literal(key))
+        self._asks_nvml |= name == self._table["starts"]["nvml_check"]
+        stage = self._table["variables"].get(name)
+        if stage is None or is_out_of_order(vm) or _restores(value):
+            return
+        if self._table["early_values"].get(name, "\n") in text_pattern(value):
+            stage = "import"
+        position = (span, *vm.via())[-1].start if self._run == 1 else len(vm.text_of(vm.facts.path))
+        self._run_definitions(vm.facts.path, [one for one in self._definitions if one.start < position], ())
+        reached: Reached | None = self.cells.get(stage)
+        if reached is None:
+            self._set_in_time.add(span)
+        elif span in self._set_in_time and isinstance(value, Constant):
+            return  # the same value again
+        elif (
+            span.path != vm.facts.path
+            and vm.frame.function
+            and (span in self._set_in_time or vm.via()[0].path != vm.facts.path)
+        ):
+            return  # a helper that chooses the device is called again on the way, and its choice stands
+        elif self._only_found_a_default(reached, span):
+            return
+        elif not any((test, not outcome) in vm.guards for test, outcome in reached.guards):
+            self._late.append(LateVariable(name, span, vm.via(), stage, reached.span, reached.via))
+
+    def _only_found_a_default(self, reached: Reached, span: Span) -> bool:
+        """Whether CUDA was asked only where no choice was made, to fill one in. No choice is then ignored."""
+        if reached.span.path != span.path or reached.via != self.vm.via():
+            return False
+        text = self.vm.text_of(span.path)
+        between = text[text.rfind("\n", 0, reached.span.start) + 1 : span.start]
+        return any(
+            holds == test.endswith(" == None")
+            and re.search(rf"\s{re.escape(test.removesuffix(' == None'))} = ", between)
+            for test, holds in reached.guards - self.vm.guards
+        )
+
+    def finished(self) -> None:
+        reported: set[Span] = set()
+        for event, function in self._found:
+            if function not in self._called and event.span not in reported:
+                reported.add(event.span)
+                self.vm.facts.add(event)
+
+
+def _sets_variables(project: Project, path: str) -> bool:
+    text = project.text_or_empty(path)
+    return matches(_SETS, text) and nearby.mentions(text, " ".join(table("environment")["variables"]))
+
+
+def _is_on_gpu(value: Value) -> bool:
+    if isinstance(value, Instance):
+        return modules.device_of(value).where is DeviceKind.GPU
+    return isinstance(value, Opaque) and value.device.where is DeviceKind.GPU
+
+
+def _restores(value: Value) -> bool:
+    """Whether a value was read from the environment, to be put back."""
+    return isinstance(value, External) and value.name.startswith(("os.environ", "os.getenv"))
+
+
+def _definition_time_calls(body: list[nodes.Statement], in_class: bool = False) -> Iterator[nodes.Call]:
+    for statement, _ in flattened(body):
+        parts: list[nodes.Node] = []
+        if isinstance(statement, nodes.Function):
+            parts = [*statement.decorators, *(one.default for one in statement.parameters if one.default)]
+        elif isinstance(statement, nodes.Class):
+            parts = [*statement.decorators]
+            yield from _definition_time_calls(statement.body, in_class=True)
+        elif in_class:
+            parts = [statement]
+        inside = list(nodes.walk(parts))
+        if not any(isinstance(node, nodes.Lambda) for node in inside):
+            yield from (node for node in inside if isinstance(node, nodes.Call))

@@ -1,0 +1,293 @@
+"""Intervals of a host clock that begin or end while GPU work is queued."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpulint.analysis.domains import nearby
+from gpulint.analysis.domains.devices.exposure import Exposure
+from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
+from gpulint.analysis.domains.ordering.buffers import held
+from gpulint.analysis.domains.ordering.events import Mistimed
+from gpulint.analysis.domains.ordering.handover import call_with_unknowns, methods_of
+from gpulint.analysis.domains.ordering.hazards import HazardTracker
+from gpulint.analysis.domains.ordering.timeline import Kind, Work
+from gpulint.analysis.model import classes
+from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, DeviceKind, SymbolKind, on_gpu
+from gpulint.analysis.model.frames import Frame, Loop
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.values import (
+    Call,
+    External,
+    Fact,
+    Function,
+    Instance,
+    Opaque,
+    Partial,
+    Scalar,
+    Value,
+    accelerator_among,
+    literal,
+    noted,
+)
+from gpulint.analysis.torch import transfers
+from gpulint.knowledge import table
+from gpulint.knowledge.torch import METHOD
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+_GPU_WORDS = "cuda gpu"
+
+
+@dataclass(frozen=True, eq=False)
+class Reading(Fact):
+    """On the value that a clock gave."""
+
+    span: Span
+    via: tuple[Span, ...]
+    time: int
+    step: int
+    run: int
+    passes: tuple[tuple[Loop, int], ...]
+    queued: tuple[Work, ...]
+
+
+@dataclass(frozen=True)
+class Subtracted(Fact):
+    """On a total from which a start has been taken, and to which the stop is yet to be added."""
+
+    reading: Reading
+
+
+@dataclass(frozen=True)
+class Interval(Fact):
+    """On the difference of two readings."""
+
+    stop: Span
+
+
+class Clocks(HazardTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._is_timing = False
+        self._launches_block = False
+        self._doubt = 0  # when unknown code last had the chance to wait
+        self._began = 0
+        self._found: list[tuple[Mistimed, Device, Span]] = []
+        self._excused: set[Span] = set()  # stops that measure no GPU work, such as deadlines
+        self._pre_hook: Value | None = None
+        self._began_settled = False  # a sync came before the last reading
+        self._timed_from: set[Frame] = set()  # the calls under way at the last reading
+
+    def wants_detail(self) -> bool:
+        return self._is_timing
+
+    def entry_started(self, entry: Entry) -> None:
+        self._is_timing, self._pre_hook, self._began = False, None, self.timeline.tick()
+
+    def called(self, call: Call, result: Value) -> Value:
+        if call.name in listed("clocks", "names"):
+            self._is_timing = True
+            return noted(result, self._reading(call.span))
+        if call.name in listed("clocks", "timers"):
+            self._time_function(call, call)
+        elif call.name.startswith("timeit.Timer().") and isinstance(call.receiver, External):
+            self._time_function(call, call.receiver.made_by or call)
+        elif call.name.endswith("register_forward_pre_hook"):
+            self._pre_hook = call.get(0, "hook")
+        elif call.name.endswith("register_forward_hook") and self._pre_hook and call.arguments:
+            self._time_hooks(self._pre_hook, call.arguments[0], call.span)
+        elif self._is_timing and last_name(call) == "to" and self._may_fetch(call):
+            self._doubt = self.timeline.tick()
+        elif call.name.endswith(".total_seconds") and call.receiver:
+            interval = call.receiver.note(Interval)
+            return noted(result, interval) if interval else result
+        return result
+
+    def _may_fetch(self, call: Call) -> bool:
+        """Whether `to` is given something that may be the host's device."""
+        change = transfers.conversion(self.vm, "to", call.arguments[call.name.startswith(METHOD) :], call)
+        return change is not None and change.doubtful and "dtype" not in self.vm.facts.text(call.span)
+
+    def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
+        self._launches_block |= (literal(key), literal(value)) == ("CUDA_LAUNCH_BLOCKING", "1")
+
+    def escaped(self, call: Call) -> None:
+        if not self._is_timing or last_name(call) in listed("calls", "keeping"):
+            return
+        given = [*call.values(), *([call.receiver] if call.receiver else [])]
+        if runs_a_model(call):
+            if (
+                call.name == ".__call__"
+                and not isinstance(getattr(call.node, "callee", None), nodes.Attribute)
+                and self._began_settled
+                and not self._timed_from.isdisjoint((self.vm.frame, self.vm.frame.caller))
+                and not any(self.memory.is_host(one) or _is_no_input(one) for one in given)
+            ):
+                self._queue_step(call.span, UNKNOWN_DEVICE)
+        elif call.name == "time.sleep" or self._may_wait(call, given):
+            self._doubt = self.timeline.tick()
+
+    def _may_wait(self, call: Call, given: list[Value]) -> bool:
+        if call.name.startswith(("torch.", "builtins.", "cupy.", "numba.")):
+            return call.name.startswith(("torch.distributed.", "torch.cuda.empty_cache", "torch.onnx."))
+        if last_name(call) in ("step", "zero_grad", "backward", "eval", "train") and not call.values():
+            return False
+        return accelerator_among(given).is_accelerator or any(
+            self.memory.is_tensor(one) or isinstance(one, Instance) for one in given
+        )
+
+    def _has_synchronised(self) -> bool:
+        """Code that waits for the GPU by name expects to run on one."""
+        return any(explicit and time > self._began for time, explicit, _ in self.timeline.host_waits[-20:])
+
+    def _queue_step(self, span: Span, device: Device) -> None:
+        work = Work(Kind.KERNEL, self.timeline.current.lane, span, device, heavy=True)
+        self.hazards.submit(work, [], [])
+
+    def _reading(self, span: Span) -> Reading:
+        vm, timeline = self.vm, self.timeline
+        queued = tuple(
+            work
+            for work in timeline.queued()
+            if not work.awaited_by_chance
+            and work.kind in (Kind.KERNEL, Kind.COPY, Kind.COLLECTIVE)
+            and work.time > max(self._doubt, self._began)
+        )
+        self._timed_from, self._began_settled = set(vm.frame.stack()), self._has_synchronised()
+        passes = tuple((loop, loop.passes) for loop in vm.loops)
+        return Reading(span, vm.via(), timeline.tick(), vm.steps, timeline.run, passes, queued)
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        if not any(operand.notes for operand in operands) or operator in ("[]", "f"):
+            return result
+        interval = next(filter(None, (operand.note(Interval) for operand in operands)), None)
+        if interval and operator in ("<", ">", "<=", ">="):
+            self._excused.add(interval.stop)
+        elif operator in ("-", "+"):
+            stop, start = operands[0].note(Reading), operands[-1].note(Reading)
+            if operator == "-" and start and (len(operands) == 1 or not stop):
+                return noted(result, Subtracted(start))
+            if operator == "+":
+                subtracted = operands[0].note(Subtracted)
+                stop, start = start, subtracted.reading if subtracted else None
+            if start and stop and start.time < stop.time and start.run == stop.run:
+                self._measure(start, stop)
+                interval = Interval(stop.span)
+        return noted(result, interval) if interval and operator in "+-*/" else result
+
+    def _measure(self, start: Reading, stop: Reading) -> None:
+        if not set(stop.passes) <= set(start.passes):
+            return  # a running total, or the time from one pass to the next: the queue's lag evens out
+        waits = [wait for wait in self.timeline.host_waits if start.time < wait[0] < stop.time]
+        if any(loop_born >= start.step for *_, loop_born in waits):
+            return  # a loop that waits on each pass leaves only its last one out
+        marks = [one for one in self.timeline.queued() if one.kind is Kind.MARK and one.time > start.time]
+        if len(marks) > 1 or any(mark.switch for mark in marks):
+            return  # events time the GPU's share, or the work is meant to go on in the background
+        if self.vm.frame.in_setup:
+            self._excused.add(stop.span)  # what a constructor times is loading or compiling
+        inside = [work for work in stop.queued if work.time > start.time]
+        waited_in_vain = not waits or self.timeline.last_completed < start.time
+        if work := _weightiest(
+            [one for one in inside if one.heavy or (waited_in_vain and self._is_deliberate(one))]
+        ):
+            self._add(Mistimed("stop", stop.span, start.span, work.span, stop.via), work, stop)
+        elif any(explicit for _, explicit, _ in waits) and (
+            work := _weightiest([one for one in start.queued if one.heavy and not one.in_setup])
+        ):
+            self._add(Mistimed("start", start.span, stop.span, work.span, start.via), work, stop)
+
+    def _is_deliberate(self, work: Work) -> bool:
+        """Whether light work is what the clock is there for, rather than a part of loading something."""
+        is_on_gpu = work.device.where is DeviceKind.GPU or self._has_synchronised()
+        return is_on_gpu and not work.in_setup
+
+    def _add(self, event: Mistimed, work: Work, stop: Reading) -> None:
+        self._found.append((event, on_gpu(work.span) if self._has_synchronised() else work.device, stop.span))
+
+    def _time_function(self, call: Call, setup: Call) -> None:
+        timed = setup.get(0, "stmt")
+        if isinstance(timed, Function | Partial):
+            self._is_timing, start = True, self._reading(call.span)
+            self.vm.call(timed, Call(call.span, [], node=call.node))
+            stop = self._reading(call.span)
+            waits = any(time > start.time for time, *_ in self.timeline.host_waits[-1:])
+            if not waits and (work := _weightiest([one for one in stop.queued if one.time > start.time])):
+                self._add(Mistimed("timer", call.span, None, work.span, stop.via), work, stop)
+
+    def _time_hooks(self, before: Value, after: Value, span: Span) -> None:
+        if isinstance(before, Function | Partial) and isinstance(after, Function | Partial):
+            mark, module = self.vm.store.mark(), Opaque()
+            call_with_unknowns(self.vm, before, [module, Opaque()], span)
+            self._queue_step(span, self._device_of_project(span))
+            call_with_unknowns(self.vm, after, [module, Opaque(), Opaque()], span)
+            self.vm.store.rewind(mark)
+
+    def entry_finished(self, entry: Entry, result: Value) -> None:
+        """A clock that one method starts and another stops, with a model's work between the two."""
+        function, instance = entry.function, entry.instance
+        if not self._is_timing or not function or not instance or not instance.of:
+            return
+        readings = (value.note(Reading) for value in held([instance]))
+        if not any(reading and reading.time > self._began for reading in readings):
+            return
+        methods = methods_of(self.vm, instance)
+        stopping = methods.get(table("ordering")["clocks"]["hooks"].get(function.node.name, ""))
+        bases = classes.external_bases(self.vm, instance.of)
+        if stopping and any(base in listed("clocks", "frameworks") for base in bases):
+            if not self._step_may_wait(function.node.name):
+                self._stop_with(stopping, instance)
+        elif self._has_synchronised() and function.node.name != "__init__":
+            # A stopwatch that waits before it starts is meant for GPU work.
+            waiting = [one for one in methods.values() if one.node is not function.node and self._waits(one)]
+            for method in () if waiting else methods.values():
+                self._stop_with(method, instance)
+
+    def _step_may_wait(self, hook: str) -> bool:
+        """Whether the step after a hook reads its results. No backward pass follows an evaluation's."""
+        project, rows = self.vm.project, table("ordering")["clocks"]
+        step = rows["steps"].get(hook)
+        for path in project.mentioning(rf"def {step}\(", ".py") if step else ():
+            text = project.text_or_empty(path)
+            bodies = (part.partition("def ")[0] for part in text.split(f"def {step}(")[1:])
+            if nearby.mentions(text, rows["metrics"]) or any(
+                nearby.mentions(body, table("ordering")["callers"]["wait_on_host"]) for body in bodies
+            ):
+                return True
+        return False
+
+    def _waits(self, method: Function) -> bool:
+        return "sync" in self.vm.text_of(method.scope.path)[method.node.start : method.node.end]
+
+    def _stop_with(self, method: Function, instance: Instance) -> None:
+        mark, span = self.vm.store.mark(), Span(method.scope.path, method.node.start, method.node.start)
+        self._queue_step(span, self._device_of_project(span))
+        call_with_unknowns(self.vm, method, [instance], span)
+        self.vm.store.rewind(mark)
+
+    def _device_of_project(self, span: Span) -> Device:
+        facts = self.vm.facts
+        is_named = nearby.mentions(self.vm.text_of(facts.path), _GPU_WORDS)
+        return on_gpu(span) if is_named or nearby.importers_mention(facts, _GPU_WORDS) else UNKNOWN_DEVICE
+
+    def finished(self) -> None:
+        exposure = self.vm.tracker(Exposure)
+        stops = {event.other for event, *_ in self._found if event.fault == "stop"}
+        late = {event.reading for event, *_ in self._found if event.fault == "stop"}
+        for event, device, stop in () if self._launches_block else self._found:
+            repeats = event.fault == "start" and (event.reading in stops or event.reading in late)
+            if stop not in self._excused and not repeats and exposure.strength(device) >= SymbolKind.CHOSEN:
+                self.hazards.add(event, event.reading)
+
+
+def _is_no_input(value: Value) -> bool:
+    """Whether an argument suggests that the callee loads or builds something."""
+    if isinstance(value, Instance):
+        return not value.is_module
+    return isinstance(literal(value), str) or (isinstance(value, Scalar) and value.kind == "text")
+
+
+def _weightiest(works: list[Work]) -> Work | None:
+    return max(works, key=lambda work: (work.device.strength, work.heavy), default=None)

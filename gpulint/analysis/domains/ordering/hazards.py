@@ -1,0 +1,244 @@
+"""Checks each use of a buffer against the work that is still queued on it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpulint.analysis.domains import nearby
+from gpulint.analysis.domains.ordering.base import OrderingTracker
+from gpulint.analysis.domains.ordering.buffers import Buffer, storages_held
+from gpulint.analysis.domains.ordering.events import (
+    Act,
+    BusyBuffer,
+    CopyInFlight,
+    CustomOpRace,
+    Hazard,
+    StreamRace,
+    Touch,
+    UncheckedOp,
+)
+from gpulint.analysis.domains.ordering.memory import Memory
+from gpulint.analysis.domains.ordering.timeline import (
+    HOST,
+    MAIN,
+    UNPROVED,
+    UNSURE,
+    Kind,
+    Lane,
+    Timeline,
+    Work,
+)
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.values import Call, Function, Storage
+from gpulint.knowledge import table
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """What a hazard takes for granted about unseen callers. The rest of the file may refute it."""
+
+    callers: str  # that no importer has the text under this key of `[callers]` in the table
+    function: nodes.Function | None = None  # that nothing in the file calls it
+    within: nodes.Function | None = None  # only importers that name it can be its callers
+    lane: Lane | None = None  # that no importer names the attribute that holds this stream
+    never_waits: bool = False  # that this stream nowhere waits for another
+    unawaited: tuple[Span, Lane] | None = None  # that the lane nowhere waits for the work begun there
+
+
+class Hazards(OrderingTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self.entry = Entry(None)
+        self._found: list[tuple[Hashable, Hashable, Assumption | None]] = []
+        self.racing: set[Hashable] = set()  # the streams whose work something uses too early
+        self.unforked: set[Lane] = set()  # and those that start too early
+        self.reported: set[Hashable] = set()  # the classes and keys of the events that stand
+        self._called: set[nodes.Function] = set()
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return self.vm.tracker(Timeline)
+
+    @cached_property
+    def memory(self) -> Memory:
+        return self.vm.tracker(Memory)
+
+    def entry_started(self, entry: Entry) -> None:
+        self.entry = entry
+
+    def function_entered(self, function: Function, call: Call) -> None:
+        if call.node:
+            self._called.add(function.node)
+
+    def submit(self, work: Work, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> Work:
+        """Queues work on its lane, after checking that the lane is ordered after what it depends on."""
+        self.timeline.stamp(work)
+        if work.lane is not MAIN or not self.timeline.is_plain:
+            self.check(work, reads, writes)
+        return self.timeline.queue(work, reads, writes)
+
+    def on_host(self, span: Span, reads: Sequence[Buffer], writes: Sequence[Buffer] = ()) -> None:
+        if not self.timeline.is_plain:
+            self.check(self.timeline.stamp(Work(Kind.KERNEL, HOST, span)), reads, writes)
+
+    def check(self, later: Work, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
+        for buffers, act in (writes, Act.WRITES), (reads, Act.READS):
+            for buffer in buffers:
+                if conflict := self.conflict(later, buffer, act is Act.WRITES):
+                    work, earlier = conflict
+                    is_assumed = work.run != later.run or buffer.storage in self.memory.ambiguous
+                    # Of a list of lists, a loop may well take other members than those that were picked.
+                    is_assumed |= len(buffer.region) > 1 and buffer.storage in self.memory.gradients
+                    self.report(work, earlier, later, later.touch(act), is_assumed)
+
+    def conflict(self, later: Work, buffer: Buffer, writes: bool) -> tuple[Work, Act] | None:
+        since = self.memory.redrawn.get(buffer.storage, 0)
+        for work, other, wrote in self.timeline.uses(buffer.storage):
+            if (
+                (wrote or writes)
+                and work.lane is not later.lane
+                and work.step >= since
+                and other.overlaps(buffer)
+                and self._can_race(work, later, wrote)
+            ):
+                allocates = work.kind is Kind.ALLOCATION
+                return work, Act.ALLOCATES if allocates else Act.WRITES if wrote else Act.READS
+        return None
+
+    def _can_race(self, work: Work, later: Work, wrote: bool) -> bool:
+        if self.timeline.follows(later.lane, work) or later.lane is UNPROVED:
+            return False
+        if any((test, not outcome) in later.guards for test, outcome in work.guards):
+            return False
+        if (work.optional or work.awaited_by_chance) and not later.guards <= work.guards:
+            return False
+        if work.optional and work.completed:
+            return False
+        if work.lane is UNPROVED:
+            return wrote and work.run == later.run
+        if later.lane is HOST:
+            return work.kind in (Kind.COPY, Kind.COLLECTIVE)
+        if work.kind is Kind.COLLECTIVE:
+            return later.kind is not Kind.COLLECTIVE  # a process group runs its own work in order
+        if work.lane is MAIN and (work.run != later.run or (work.in_setup and not later.in_setup)):
+            return False  # long past
+        return work.kind is not Kind.ALLOCATION or self._may_be_in_use(work, later)
+
+    def _may_be_in_use(self, allocation: Work, later: Work) -> bool:
+        """A block that was just allocated may have been freed by work that is still queued."""
+        if any(loop.born > allocation.step for loop in self.vm.loops) or allocation.lane is not MAIN:
+            return False
+        return any(
+            work.heavy and work.lane is MAIN and not self.timeline.follows(later.lane, work)
+            for work in self.timeline.queued()
+            if work.time < allocation.time and work.run == later.run
+        )
+
+    def check_inputs(self, later: Work, inputs: Sequence[Buffer]) -> None:
+        """An entry's arguments, and the state that it finds, were made on its caller's stream."""
+        timeline, function = self.timeline, self.entry.function
+        earlier = timeline.earlier
+        if later.lane in (MAIN, UNPROVED, UNSURE) or not earlier or not function:
+            return
+        for storage in (buffer.storage for buffer in inputs):
+            parameter = self.memory.given.get(storage)
+            if parameter and not function.node.start <= parameter.start < function.node.end:
+                continue  # a closure's variable: the function around it has had its say
+            if (
+                (parameter or (not storage.born and self._is_state(storage)))
+                and not timeline.was_written(storage)
+                and not timeline.follows(later.lane, earlier)
+            ):
+                made = Touch(parameter or storage.made_at, Act.CALLS)
+                kind = CustomOpRace if later.op else StreamRace
+                touch = timeline.stamp(later).touch(Act.READS)
+                # State may be long settled, so it counts only on a stream that waits nowhere at all.
+                assumption = Assumption("", function.node, lane=later.lane, never_waits=not parameter)
+                self.add(kind(made, touch), _key(touch), assumption)
+                self.unforked.add(later.lane)
+
+    def _is_state(self, storage: Storage) -> bool:
+        """Whether the entry's object or module holds it, rather than that unknown code has just made it."""
+        instance = self.entry.instance
+        kept = [*instance.unknown.values(), instance] if instance else []
+        return storage in storages_held([*self.vm.top_level.cells.values(), *kept])
+
+    def report(self, work: Work, act: Act, later: Work, touch: Touch, is_assumed: bool) -> None:
+        kind: type[Hazard] = StreamRace
+        callers, key = "wait_on_device", _key(touch) if work.lane is MAIN else work.switch or work.span
+        if work.lane is UNPROVED and work.op:
+            return self.add(UncheckedOp(work.touch(act), touch), work.op.name)
+        if work.kind is Kind.COLLECTIVE:
+            kind, callers, key = BusyBuffer, "wait_for_handles", work.span
+        elif later.lane is HOST:
+            kind, callers, key = CopyInFlight, "wait_on_host", work.span
+        elif ops := [one for one in (work, later) if one.op and one.op.stream != "current"]:
+            kind, key = CustomOpRace, ops[0].span
+        function = self.entry.function.node if self.entry.function and touch.act is Act.HANDS_OVER else None
+        assumption = Assumption(callers, function, lane=work.lane, unawaited=(work.span, later.lane))
+        self.add(kind(work.touch(act), touch), key, assumption if is_assumed else None)
+        self.racing.add(work.lane.identity)
+        # One missing wait is one fault.
+        return self.timeline.mend(later.lane, work.lane)
+
+    def add(self, event: Hashable, key: Hashable, assumption: Assumption | None = None) -> None:
+        """Of the events of one class with one key, only one is reported."""
+        self._found.append((event, key, assumption))
+
+    def finished(self) -> None:
+        reported = self.reported
+        for event, key, assumption in sorted(self._found, key=lambda found: found[2] is not None):
+            if (type(event), key) not in reported and (assumption is None or self._stands(assumption)):
+                reported.add((type(event), key))
+                self.vm.facts.add(event)
+
+    def _stands(self, assumption: Assumption) -> bool:
+        if assumption.function in self._called:
+            return False
+        if assumption.unawaited:
+            span, waiter = assumption.unawaited
+            waiters = (HOST,) if waiter is HOST else (HOST, UNSURE, waiter.identity)
+            if any((span, one) in self.timeline.awaited for one in waiters):
+                return False
+        facts, lane = self.vm.facts, assumption.lane
+        if lane and assumption.never_waits and self.timeline.have_waited & {lane.identity, UNSURE}:
+            return False
+        if assumption.never_waits and self.timeline.drained:
+            return False
+        # Others may order a borrowed stream: only half of a fork and join shows that the rest is missing.
+        if lane and lane.is_borrowed and lane.identity not in self._ordered_here(assumption):
+            return False
+        if lane and lane.attribute and nearby.importers_read(facts, lane.attribute, on_self=False):
+            return False
+        function = assumption.function or assumption.within
+        name = function.name if function and function.name != "forward" else ""
+        words = table("ordering")["callers"][assumption.callers] if assumption.callers else ""
+        return not (words and nearby.importers_mention(facts, words, "" if name.startswith("__") else name))
+
+    def _ordered_here(self, assumption: Assumption) -> set[Hashable]:
+        return self.timeline.have_waited if assumption.unawaited else self.timeline.were_awaited
+
+
+class HazardTracker(OrderingTracker):
+    """A tracker that queues work or waits for it."""
+
+    @cached_property
+    def hazards(self) -> Hazards:
+        return self.vm.tracker(Hazards)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return self.hazards.timeline
+
+    @cached_property
+    def memory(self) -> Memory:
+        return self.hazards.memory
+
+
+def _key(touch: Touch) -> Span:
+    return touch.span if touch.op and touch.op.stream != "current" else touch.switch or touch.span

@@ -1,0 +1,194 @@
+"""Tensors that are freed while a stream other than the one that allocated them still uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
+from gpulint.analysis.domains.ordering.buffers import Buffer, end_of, storages_held
+from gpulint.analysis.domains.ordering.events import Act, FreedInUse, Touch
+from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
+from gpulint.analysis.domains.ordering.streams import lane_of
+from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNSURE, Kind, Lane, Work
+from gpulint.analysis.model.frames import Loop
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.values import Call, Fact, Function, Instance, Storage, Value
+from gpulint.source.text import Span
+
+
+@dataclass(frozen=True)
+class Freed(Fact):
+    use: Work
+    span: Span
+    step: int
+
+
+class Lifetimes(HazardTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._allocated: dict[Storage, Work] = {}
+        self._borrowed: dict[Storage, Work] = {}  # the last use on another stream
+        self._protected: set[Storage] = set()  # recorded on a stream, or kept where it is not followed
+        self._recorded_sites: set[tuple[Span, Span]] = set()  # where a tensor is made, and recorded
+        self._recycled: set[Storage] = set()  # allocated once, for all passes of a loop
+        self._unguarded: dict[Lane, int] = {}  # the last step at which it allocated without waiting first
+        self._attributes: dict[tuple[Value, str], Value] = {}
+        self._found: list[tuple[FreedInUse, Assumption | None]] = []
+
+    def entry_started(self, entry: Entry) -> None:
+        self._borrowed, self._unguarded = {}, {}
+        for storage in list(self.cells):
+            self.remember(storage, None)
+
+    def note(self, work: Work, used: Iterable[Buffer], made: Iterable[Buffer]) -> None:
+        """Work has touched some memory on the GPU, and allocated some."""
+        for buffer in made:
+            self._allocated[buffer.storage] = work
+            if self.cells:
+                self._reuse(work.lane)
+            if work.lane is not MAIN and not self._is_behind_main(work.lane):
+                self._unguarded[work.lane] = work.step
+        for buffer in used:
+            allocation = self._allocated.get(buffer.storage)
+            if allocation and allocation.lane is not work.lane and work.kind is not Kind.ALLOCATION:
+                self._borrowed[buffer.storage] = work
+                if any(loop.born > allocation.step for loop in self.vm.loops):
+                    self._recycled.add(buffer.storage)
+
+    def may_alias(self, source: Buffer, result: Buffer | None) -> None:
+        """A cast that may have returned its input: one allocation, or two."""
+        allocation = self._allocated.get(source.storage)
+        if result and (allocation is None or allocation.lane is not self.timeline.current.lane):
+            self._allocated.pop(result.storage, None)
+            self._protected.add(source.storage)
+
+    def _is_behind_main(self, lane: Lane) -> bool:
+        return all(self.timeline.follows(lane, work) for work in self.timeline.queued() if work.lane is MAIN)
+
+    def called(self, call: Call, result: Value) -> Value:
+        name = last_name(call)
+        if name == "record_stream" and call.receiver:
+            # Naming the stream that allocated a tensor tells the allocator nothing new.
+            lane, made = lane_of(call.values()[-1] if call.values() else None), self._allocated
+            storages = {
+                one
+                for one in storages_held([call.receiver])
+                if lane is UNSURE or one not in made or made[one].lane is not lane
+            }
+            for storage in storages_held([call.receiver]) - storages:
+                self._recorded_in_vain(storage, lane, call)
+            self._protected |= storages
+            self._recorded_sites |= {(storage.made_at, call.span) for storage in storages}
+        elif name in listed("calls", "keeping") and self._allocated:
+            self._protected |= storages_held(call.values())
+        return result
+
+    def _recorded_in_vain(self, storage: Storage, lane: Lane, call: Call) -> None:
+        """Inside the block, `current_stream()` is the side stream, and no longer the consumer."""
+        if lane in self._unguarded and "current_stream(" in self.vm.facts.text(call.span):
+            used = Touch(call.span, Act.HANDS_OVER, self.vm.via())
+            self._found.append((FreedInUse(storage.made_at, used, call.span, recorded_in_vain=True), None))
+
+    def escaped(self, call: Call) -> None:
+        """Code that is not followed may keep a tensor, or record it on a stream."""
+        if (
+            self._allocated
+            and not self.timeline.is_plain
+            and not runs_a_model(call)
+            and not call.name.startswith(("torch.", "builtins."))
+        ):
+            self._protected |= storages_held(call.values())
+
+    def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
+        if self._allocated:
+            self._protected |= storages_held([value])
+
+    def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
+        function = self.vm.frame.function
+        # An object that is made with a tensor keeps it, wherever the object goes.
+        if not isinstance(owner, Instance) or (function and function.node.name == "__init__"):
+            self._protected |= storages_held([value])
+        elif (old := self._attributes.get((owner, name))) and self._borrowed:
+            self._release([old], span, [])
+        self._attributes[owner, name] = value
+
+    def variable_set(self, name: str, old: Value | None, new: Value | None, span: Span) -> None:
+        if old and self._borrowed:
+            self._release([old], span, [])
+
+    def function_left(self, function: Function, result: Value) -> Value:
+        frame = self.vm.frame
+        if self._borrowed and frame.caller:
+            with self.vm.inside(frame.caller):
+                receiver = frame.call.arguments[:1] if frame.call and function.owner else []
+                self._release(frame.scope.cells.values(), function, [result, *receiver])
+        return result
+
+    def _release(self, dropped: Iterable[Value], at: Span | Function, kept: list[Value]) -> None:
+        unprotected = self._borrowed.keys() - self._protected
+        exposed = {one for one in unprotected if self._is_exposed(one, self._borrowed[one])}
+        if candidates := exposed and exposed & storages_held(dropped):
+            span = end_of(at) if isinstance(at, Function) else at
+            roots: list[object] = [*self.vm.top_level.cells.values(), self.hazards.entry.instance, *kept]
+            for frame in self.vm.frame.stack():
+                roots += frame.scope.cells.values()
+                roots += frame.scope.parent.cells.values() if frame.scope.parent else ()
+            for storage in sorted(candidates - storages_held(roots), key=lambda one: one.born):
+                self.remember(storage, Freed(self._borrowed[storage], span, self.vm.steps))
+
+    def _is_exposed(self, storage: Storage, use: Work) -> bool:
+        lane = self._allocated[storage].lane if storage in self._allocated else UNSURE
+        return lane is not UNSURE and not self.timeline.follows(lane, use)
+
+    def _reuse(self, lane: Lane, assumption: Assumption | None = None, since: int = 0) -> None:
+        """The allocator may now give the lane any block that was freed on it."""
+        for storage, freed in list(self.cells.items()):
+            if self._allocated[storage].lane is lane and freed.step >= since:
+                self.remember(storage, None)
+                if self._is_exposed(storage, freed.use) and storage not in self._protected:
+                    event = FreedInUse(storage.made_at, freed.use.touch(Act.READS), freed.span)
+                    # A pipeline's last pass seems to start work that no pass waits for; most skip it.
+                    never_awaited = Assumption("wait_on_device", unawaited=(freed.use.span, lane))
+                    self._found.append((event, never_awaited if storage in self._recycled else assumption))
+
+    def loop_left(self, loop: Loop) -> None:
+        """A stream that allocated in a loop does so again on the next pass."""
+        if not self.cells or loop.passes == 1:
+            return
+        waits = self.timeline.last_wait
+        for storage in list(self.cells):
+            lane = self._allocated[storage].lane
+            never_waits = all(waits.get(one, 0) < loop.born for one in (lane, HOST, UNSURE))
+            runs_ahead = lane is not MAIN and storage.born >= loop.born and never_waits
+            if runs_ahead or self._unguarded.get(lane, 0) >= loop.born:
+                self._reuse(lane, since=loop.born)
+
+    def entry_finished(self, entry: Entry, result: Value) -> None:
+        if entry.function is None:
+            return
+        node = entry.function.node
+        self._reuse(MAIN, Assumption("wait_on_device", node))
+        # What is returned will be used on the caller's stream, and dropped before a later call allocates.
+        for storage in storages_held([result]) - storages_held([entry.instance]) - self._protected:
+            allocation = self._allocated.get(storage)
+            lane = allocation.lane if allocation else MAIN
+            is_lasting = lane in self._unguarded and lane.run < self.timeline.run and lane is not UNSURE
+            if (
+                allocation
+                and is_lasting
+                and lane not in self.hazards.unforked
+                and self.timeline.follows(MAIN, allocation)
+                and not allocation.completed
+            ):
+                end = end_of(entry.function)
+                event = FreedInUse(storage.made_at, Touch(end, Act.HANDS_OVER), end)
+                self._found.append((event, Assumption("protect_memory", node)))
+
+    def finished(self) -> None:
+        for event, assumption in self._found:
+            # A helper's call that is in vain on one stream is not made good by its use on another.
+            vain = event.freed if event.recorded_in_vain else None
+            if not any(made == event.allocated and at != vain for made, at in self._recorded_sites):
+                self.hazards.add(event, event.allocated, assumption)

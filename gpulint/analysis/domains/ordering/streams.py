@@ -1,0 +1,317 @@
+"""PyTorch's streams and events."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpulint.analysis.domains.ordering.base import is_a_statement, last_name, listed
+from gpulint.analysis.domains.ordering.buffers import Buffer, attach, detach, held
+from gpulint.analysis.domains.ordering.events import Mistimed
+from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
+from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNSURE, Current, Kind, Lane, Point, Work
+from gpulint.analysis.model.frames import DEEPEST_CALL
+from gpulint.analysis.model.guards import guard_of
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.values import (
+    Call,
+    Constant,
+    External,
+    Fact,
+    Function,
+    Instance,
+    Mapping,
+    Opaque,
+    Sequence,
+    Value,
+    is_none,
+    noted,
+)
+from gpulint.knowledge import table
+from gpulint.source.project import Project
+from gpulint.source.python import imports, nodes
+from gpulint.source.text import Span
+from gpulint.target import covers
+
+
+@dataclass(frozen=True)
+class Stream(Fact):
+    """On a stream, and so on its raw handle."""
+
+    lane: Lane
+
+    def joined(self, other: Stream | None) -> Stream:
+        """Where a side stream is optional, the run that has one is followed."""
+        lanes = {self.lane, other.lane if other else UNSURE if self.lane is MAIN else self.lane}
+        sides = lanes - {MAIN} or lanes
+        return Stream(sides.pop() if len(sides) == 1 else UNSURE)
+
+
+@dataclass(frozen=True)
+class Switch(Fact):
+    """On a context manager that makes a stream current."""
+
+    to: Current
+
+
+@dataclass(frozen=True)
+class Event(Fact):
+    """On an event: the calls that may have made it."""
+
+    made_by: frozenset[Call]
+
+    def joined(self, other: Event | None) -> Event:
+        return Event(self.made_by | other.made_by) if other else self
+
+
+@dataclass(frozen=True)
+class Recorded(Fact):
+    marks: frozenset[Work]
+
+    def joined(self, other: Recorded | None) -> Recorded:
+        return Recorded(self.marks | other.marks) if other else self
+
+
+def lane_of(value: Value | None) -> Lane:
+    stream = value.note(Stream) if value else None
+    return stream.lane if stream else UNSURE
+
+
+class Streams(HazardTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._switches: list[tuple[Current, Current]] = []  # from which, and to which
+        self._kept: dict[str, Lane] = {}
+        self._functions: dict[str, Callable[[Call, Value], Value]] = {
+            "Stream": self._new_stream,
+            "ExternalStream": lambda call, result: noted(result, Stream(lane_of(call.get(0, "stream_ptr")))),
+            "current_stream": lambda call, result: noted(result, Stream(self.timeline.current.lane)),
+            "default_stream": lambda call, result: noted(result, Stream(MAIN)),
+            "stream": self._switch,
+            "StreamContext": self._switch,
+            "Event": lambda call, result: noted(result, Event(frozenset({call}))),
+        }
+        self._methods: dict[str, Callable[[Value, Call], None]] = {
+            "set_stream": lambda _, call: self.timeline.remember(Current, self._made_current(call)),
+            "wait_stream": self._wait_stream,
+            "wait_event": lambda stream, call: self._wait_event(lane_of(stream), call.get(0, "event")),
+            "wait": self._wait,
+            "record": lambda event, call: self._record(event, self._given_lane(call), call),
+            "synchronize": self._synchronize,
+            "query": self._synchronize,  # code that asks is taken to act on the answer
+            "elapsed_time": self._elapsed_time,
+        }
+
+    def intercept(self, callee: Value, call: Call) -> Value | None:
+        helpers = self.vm.facts.target.sync_helpers
+        if helpers and covers(helpers, dotted_name(self.vm, callee)):
+            self.timeline.host_wait(None, explicit=True)
+        return None
+
+    def called(self, call: Call, result: Value) -> Value:
+        name, receiver = last_name(call), call.receiver
+        if name in self._functions and self._is_stream_module(call):
+            return self._functions[name](call, result)
+        if name == "record_event":
+            result = noted(result, Event(frozenset({call})))
+            detach(result, Stream)
+            for event in result, *call.values():
+                self._record(event, lane_of(receiver), call)
+        elif name in self._methods and not call.name.startswith(_OTHER_HARDWARE):
+            self._methods[name](receiver or result, call)
+        elif call.name in listed("streams", "capture"):
+            return noted(result, Switch(Current(Lane(call.span), call.span, is_capture=True)))
+        return result
+
+    def escaped(self, call: Call) -> None:
+        """Code that is not followed may wait, if it is given the means or its name says so."""
+        name = last_name(call)
+        if name in self._methods or name in self._functions or name in _ORDER_NOTHING:
+            return
+        if name in listed("calls", "keeping") or call.name.startswith(("builtins.", "ctypes.", "asyncio.")):
+            return
+        owner = call.receiver
+        is_method_of_self = isinstance(owner, Instance) and name not in owner.attributes and not call.values()
+        is_cut_short = self.vm.steps > self.vm.step_limit or self.vm.frame.depth >= DEEPEST_CALL
+        is_opaque = (is_method_of_self and name != "__init__") if call.name else is_cut_short
+        is_named_so = any(part in name.lower() for part in table("ordering")["streams"]["may_wait"].split())
+        if name.endswith("barrier"):
+            self.timeline.block()
+        elif is_opaque or (is_named_so and not _is_harmless(call, name)):
+            self.timeline.host_wait(None)
+        elif not self.timeline.is_plain and not call.name.startswith(_MODELLED) and "execute" not in name:
+            means = (one for one in held(call.values(), 50) if one.note(Stream) or one.note(Event))
+            if not all(map(_is_handle, means)):
+                self.timeline.host_wait(None)
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        """One value stands for all the streams of a pool, and for all the events in a dictionary."""
+        if operator == "[]" and result.notes and not isinstance(operands[1], Constant):
+            if isinstance(operands[0], Mapping) and (result.note(Event) or result.note(Stream)):
+                return Opaque()
+            if isinstance(operands[0], Sequence) and result.note(Stream):
+                return noted(result, Stream(UNSURE))
+        return result
+
+    def assumed(self, test: nodes.Expression, outcome: bool) -> None:
+        """Where a variable turns out to hold no event, the work that it would have marked was not queued."""
+        if not self.timeline.is_plain:
+            text, holds = guard_of(self.vm, test)
+            name = text.removesuffix(" == None")
+            is_none_here = (holds == outcome) == (name != text)
+            if is_none_here and (points := self._points(self.vm.frame.scope.cells.get(name))):
+                self.timeline.wait(self.timeline.current.lane, points, imagined=True)
+
+    def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
+        """An attribute that another method makes a stream."""
+        if (
+            isinstance(owner, Instance)
+            and isinstance(result, Opaque)
+            and not result.note(Stream)
+            and name in self.vm.project.derived(_stream_attributes, span.path)
+        ):
+            attach(result, Stream(self._kept.setdefault(name, Lane(span, attribute=name))))
+        return result
+
+    def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
+        stream = value.note(Stream)
+        if stream and stream.lane.made_at and not stream.lane.attribute:
+            stream.lane.attribute = name
+            if name in self._kept:  # made on first use
+                attach(value, Stream(self._kept[name]))
+
+    def context_entered(self, manager: Value, span: Span) -> bool:
+        switch = manager.note(Switch)
+        if switch is None and not (isinstance(manager, External) and manager.name in _STREAMS):
+            return False
+        current = switch.to if switch else Current(lane_of(manager), span)
+        if current.is_capture:
+            self.timeline.host_wait(None)
+        self._switches.append((self.timeline.current, current))
+        self.timeline.remember(Current, current)
+        return True
+
+    def context_left(self, manager: Value, span: Span) -> None:
+        outer, inner = self._switches.pop()
+        if inner.is_capture:
+            self.timeline.wait(HOST, None)  # captured work does not run
+        self.timeline.remember(Current, outer if outer.switch else None)
+
+    def _is_stream_module(self, call: Call) -> bool:
+        if call.name.startswith("."):
+            return isinstance(call.receiver, Opaque | Instance)
+        return call.name.rpartition(".")[0] in listed("streams", "modules")
+
+    def _new_stream(self, call: Call, result: Value) -> Value:
+        lane = UNSURE if "stream_id" in call.keywords else Lane(call.span, self.timeline.run)
+        return noted(result, Stream(lane))
+
+    def _switch(self, call: Call, result: Value) -> Value:
+        stream = call.get(0, "stream")
+        if stream is None or isinstance(stream, Constant) or len(call.values()) != 1:
+            return result
+        return noted(result, Switch(self._made_current(call)))
+
+    def _made_current(self, call: Call) -> Current:
+        stream = call.get(0, "stream")
+        if isinstance(stream, Opaque) and not stream.note(Stream) and (name := self._attribute_of(call)):
+            attach(
+                stream, Stream(self._kept.setdefault(name, Lane(call.span, attribute=name, is_borrowed=True)))
+            )
+        lane = lane_of(stream)
+        return Current(lane, None if lane is MAIN else call.span)
+
+    def _attribute_of(self, call: Call) -> str:
+        """The name under which the present method's object keeps a stream that it was given."""
+        node = call.node.arguments[0].value if isinstance(call.node, nodes.Call) else None
+        owner = self.vm.frame.scope.cells.get(nodes.path_of(node).rpartition(".")[0])
+        return node.name if isinstance(node, nodes.Attribute) and isinstance(owner, Instance) else ""
+
+    def _given_lane(self, call: Call) -> Lane:
+        stream = call.get(0, "stream")
+        return self.timeline.current.lane if is_none(stream) else lane_of(stream)
+
+    def _wait_stream(self, waiter: Value, call: Call) -> None:
+        callee = call.node.callee if isinstance(call.node, nodes.Call) else None
+        if isinstance(callee, nodes.Attribute) and isinstance(callee.owner, nodes.Attribute):
+            self.timeline.have_waited.add(callee.owner.name)  # it may not have been made current yet
+        self.timeline.wait(lane_of(waiter), self.timeline.now(lane_of(call.get(0, "stream"))))
+
+    def _record(self, event: Value, lane: Lane, call: Call) -> None:
+        if known := event.note(Event):
+            mark = self.timeline.queue(self.timeline.stamp(Work(Kind.MARK, lane, call.span)), [], [])
+            for made_by in known.made_by:
+                before = self.cells.get(made_by)
+                self.remember(made_by, Recorded(frozenset({mark})).joined(before))
+        elif lane.is_borrowed:  # whoever lent the stream and the event waits for them
+            self.timeline.awaited.update(
+                (one.span, UNSURE) for one in self.timeline.queued() if one.lane is lane
+            )
+
+    def _marks(self, event: Value | None) -> list[Work] | None:
+        """`None` if the event is not known."""
+        known = event.note(Event) if event else None
+        if known is None:
+            return None
+        return [
+            mark for made_by in known.made_by if made_by in self.cells for mark in self.cells[made_by].marks
+        ]
+
+    def _points(self, event: Value | None) -> list[Point] | None:
+        marks = self._marks(event)
+        return None if marks is None else [(mark.lane, mark.time) for mark in marks]
+
+    def _wait_event(self, waiter: Lane, event: Value | None) -> None:
+        self.timeline.wait(waiter, self._points(event))
+
+    def _wait(self, event: Value, call: Call) -> None:
+        is_unknown = isinstance(event, Opaque) and all(isinstance(note, Buffer) for note in event.notes)
+        if event.note(Event) or is_unknown:
+            self._wait_event(self._given_lane(call), event)
+
+    def _synchronize(self, owner: Value, call: Call) -> None:
+        stream = owner.note(Stream)
+        if last_name(call) == "query" and is_a_statement(self.vm, call):
+            return
+        if last_name(call) == "synchronize" or stream or isinstance(owner, Opaque) or owner.note(Event):
+            points = self.timeline.now(stream.lane) if stream else self._points(owner)
+            self.timeline.host_wait(points, explicit=True)
+
+    def _elapsed_time(self, start: Value, call: Call) -> None:
+        mark = max(self._marks(call.get(0, "end_event")) or (), key=lambda work: work.time, default=None)
+        if mark and not self.timeline.follows(HOST, mark):
+            is_assumed = mark.run != self.timeline.run
+            assumption = Assumption("wait_on_host", unawaited=(mark.span, HOST)) if is_assumed else None
+            self.hazards.add(
+                Mistimed("event", call.span, None, mark.span, self.vm.via()), call.span, assumption
+            )
+
+
+_OTHER_HARDWARE = ("torch.mps.", "torch.cpu.")
+_STREAMS = ("torch.Stream()", "torch.cuda.Stream()")
+_MODELLED = ("cupy.", "numba.", "torch.cuda.", "onnxruntime.")
+_ORDER_NOTHING = ("record_event", "record_stream", "execute_async", "execute_async_v2", "execute_async_v3")
+
+
+def _stream_attributes(project: Project, path: str) -> frozenset[str]:
+    text = project.text(path).text
+    pattern = r"\.(\w+) *(?::[^=\n]+)?= *(?:torch[\w.()]*|\w+\(\))\.Stream\([^\n]*\)\n"
+    return frozenset(re.findall(pattern, text) if ".Stream(" in text else ())
+
+
+def _is_handle(value: Value) -> bool:
+    """A raw stream handle is given to native code to launch on, not to wait for."""
+    return isinstance(value, External) and value.name.endswith((".cuda_stream", "c_void_p()"))
+
+
+def _is_harmless(call: Call, name: str) -> bool:
+    return "async" in name.lower() or call.name.startswith(("sys.", "torch.mps.", "torch.cuda.set_sync"))
+
+
+def dotted_name(vm: Machine, callee: Value) -> str:
+    """The name by which a project's configuration knows a function."""
+    if isinstance(callee, Function):
+        owner = [callee.owner.node.name] if callee.owner else []
+        return ".".join([imports.dotted_name(vm.project, callee.scope.path), *owner, callee.node.name])
+    return callee.name if isinstance(callee, External) else ""

@@ -1,0 +1,146 @@
+"""Comparisons that ask for closer agreement than TF32 gives."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from gpulint.analysis.domains.precision import table
+from gpulint.analysis.domains.precision.events import Need
+from gpulint.analysis.domains.precision.magnitudes import EXACT_UP_TO, Magnitude, number
+from gpulint.analysis.domains.precision.rounding import Rounded, differ, rounding_of
+from gpulint.analysis.domains.precision.verdicts import LIMIT, Verdicts
+from gpulint.analysis.domains.switches.relevance import SwitchTracker
+from gpulint.analysis.model.values import Call, External, Value, is_none, leaves, literal
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+TF32_ERROR = 5e-4  # relative, of one operand
+_FLOAT32_ATOL = 1e-5  # results near zero pass only by their `atol`, and TF32 errs by more than this there
+_NEGATED = re.compile(r"(?:assert\s+not|assertFalse\(|assertTrue\(\s*not)\s*\(?\s*\Z")
+_EXPECTS_FAILURE = re.compile(r"(?:\w+\.)?(?:raises|assertRaises\w*)\(\s*AssertionError")
+_LEAVES_EARLY = re.compile(r":\s*(?:return|continue|break)[ \t]*\n(?!\s*raise)")
+_OPERAND_KEYWORDS = (("actual", "input", "a", "first"), ("expected", "other", "desired", "b", "second"))
+_BOUNDS = (".assertLess", ".assertLessEqual", "numpy.testing.assert_array_less")
+
+
+class Comparisons(SwitchTracker):
+    _expecting_failure = 0
+
+    def context_entered(self, manager: Value, span: Span) -> bool:
+        expects = _EXPECTS_FAILURE.match(self.vm.text_of(span.path), span.start, span.end) is not None
+        self._expecting_failure += expects
+        return expects
+
+    def context_left(self, manager: Value, span: Span) -> None:
+        self._expecting_failure -= 1
+
+    def called(self, call: Call, result: Value) -> Value:
+        name = call.name
+        row = table.comparisons().get(name) or table.comparisons().get("torch.Tensor" + name)
+        if row and name != "pytest.approx":
+            is_method = name not in table.comparisons()
+            given = [call.receiver, *call.arguments] if is_method and call.receiver else call.arguments
+            whole = Call(
+                call.span, given, call.keywords, open_keywords=call.open_keywords or bool(call.spread)
+            )
+            one, other = (_operand(whole, position) for position in (0, 1))
+            if one and other and not self._is_negated(call.span):
+                self._compare(one, other, _tolerances(row, whole), call.span)
+        elif name in _BOUNDS and len(call.arguments) > 1:
+            self._bound(call.arguments[0], call.arguments[1], call.span)
+        return result
+
+    def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
+        if not isinstance(node, nodes.Comparison):
+            return result
+        for one, other in parts, parts[::-1]:
+            made = other.made_by if isinstance(other, External) and other.name == "pytest.approx()" else None
+            if made and made.arguments and node.operator == "==":
+                tolerances = _tolerances(table.comparisons()["pytest.approx"], made)
+                self._compare(one, made.arguments[0], tolerances, self.vm.span(node))
+            elif one.notes and node.operator in ("<", "<=", ">", ">=") and self._is_a_check(one, node):
+                self._bound(one, other, self.vm.span(node))
+        if node.operator == "==" and self._is_for_all(node):
+            self._compare(parts[0], parts[1], (0.0, 0.0), self.vm.span(node))
+        return result
+
+    def _is_a_check(self, value: Value, node: nodes.Node) -> bool:
+        """Element by element, a threshold may be a mask; before a bare exit, it only saves further work."""
+        rounded = value.note(Rounded)
+        if _LEAVES_EARLY.match(self.vm.text_of(self.vm.frame.scope.path), node.end):
+            return False
+        return bool(rounded and (rounded.is_reduced or self._is_for_all(node)))
+
+    def _is_for_all(self, node: nodes.Node) -> bool:
+        text = self.vm.text_of(self.vm.frame.scope.path)
+        return text.startswith(").all(", node.end) or text.endswith(".all(", 0, node.start)
+
+    def _is_negated(self, span: Span) -> bool:
+        return _NEGATED.search(self.vm.text_of(span.path), max(span.start - 60, 0), span.start) is not None
+
+    def _compare(self, one: Value, other: Value, tolerances: tuple[float, float] | None, span: Span) -> None:
+        rounded = differ(one, other)
+        if rounded and tolerances == (0.0, 0.0) and _is_a_count(rounded, one, other):
+            return
+        if rounded and tolerances and _is_tight(*tolerances, _scale(one, other)):
+            rtol, atol = tolerances
+            spelt = [f"{name}={size:g}" for name, size in (("rtol", rtol), ("atol", atol)) if size]
+            self._report(rounded, span, ", ".join(spelt))
+        else:
+            self._accept(one, other)
+
+    def _bound(self, value: Value, limit: Value, span: Span) -> None:
+        rounded, size = value.note(Rounded), number(limit)
+        if rounded and rounded.is_difference and size:
+            tolerance = size**0.5 if rounded.is_squared else size
+            if _is_tight(0.0, tolerance, _scale(value)):
+                self._report(rounded, span, f"{LIMIT} {size:g}")
+                return
+        self._accept(value)
+
+    def _report(self, rounded: Rounded, span: Span, detail: str) -> None:
+        # Past its budget the interpreter skips calls, and so may have lost the other side's history.
+        if self.vm.steps <= self.vm.step_limit and not self._expecting_failure:
+            self.vm.tracker(Verdicts).needs(rounded, Need.COMPARISON, span, detail)
+
+    def _accept(self, *values: Value) -> None:
+        for rounded in filter(None, map(rounding_of, values)):
+            self.vm.tracker(Verdicts).accepted.update(work.span for work in rounded.history)
+
+
+def _operand(call: Call, position: int) -> Value | None:
+    return next(filter(None, (call.get(position, word) for word in _OPERAND_KEYWORDS[position])), None)
+
+
+def _tolerances(row: dict[str, Any], call: Call) -> tuple[float, float] | None:
+    """Relative and absolute; `None` if they are not known."""
+    found: dict[str, float | None] = {}
+    for kind in row.keys() - {"names"}:
+        position, keyword, default = row[kind]
+        given = call.get(position, keyword)
+        found[kind] = default if is_none(given) else number(given)
+    if call.open_keywords or None in found.values():
+        return None
+    decimal = found.get("decimal")
+    atol = found.get("atol") or (0.0 if decimal is None else 1.5 * 10.0**-decimal)
+    return found.get("rtol") or 0.0, atol
+
+
+def _is_a_count(rounded: Rounded, *sides: Value) -> bool:
+    """Whoever expects exactly a small whole number has chosen operands that give it."""
+    is_large = any(one and one.exceeds(EXACT_UP_TO) for one in rounded.operands)
+    return not is_large and any(isinstance(literal(side), int) for side in sides)
+
+
+def _scale(*values: Value) -> float:
+    magnitudes = (leaf.note(Magnitude) for value in values for leaf in leaves(value) if leaf.note(Rounded))
+    return next((one.top for one in magnitudes if one and one.top), 1.0)
+
+
+def _is_tight(rtol: float, atol: float, scale: float) -> bool:
+    """`scale` is only the largest value, so large ones get the benefit of the doubt."""
+    error = TF32_ERROR * (scale if scale <= 1 else max(scale / 5, 1))
+    return (rtol < TF32_ERROR and atol < error) or (
+        rtol <= 2 * TF32_ERROR and atol <= _FLOAT32_ATOL and scale == 1
+    )

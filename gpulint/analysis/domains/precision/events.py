@@ -1,0 +1,73 @@
+"""Where TF32 meets something that it harms, or a wish that it were off."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from gpulint.analysis.domains.switches.events import Setting
+from gpulint.analysis.model.devices import Device
+from gpulint.source.text import Span
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """One run of a float32 operation on what may be a GPU."""
+
+    span: Span
+    name: str
+    switch: str  # "matmul", "conv" or "rnn"; or "onnxruntime"
+    setting: Setting  # off only where the program has said so
+    device: Device
+    via: tuple[Span, ...]
+    is_learned: bool = False  # a layer or a whole model
+    half_off: Setting | None = None  # turns TF32 off for other work, and leaves this
+
+
+class Need(Enum):
+    COMPARISON = "comparison"
+    LARGE_VALUES = "large values"
+    ANGLES = "angles"
+    INTEGERS = "integers"
+    COORDINATES = "coordinates"
+    CANCELLATION = "cancellation"
+    SOLVER = "solver"
+
+
+@dataclass(frozen=True)
+class Exposed:
+    work: Work
+    need: Need
+    span: Span  # of what needs float32
+    via: tuple[Span, ...]
+    detail: str = ""  # the tolerance, or the size of the values
+
+
+@dataclass(frozen=True)
+class LeftOn:
+    """A switch was set to turn TF32 off, and this work still uses it."""
+
+    switch: Setting
+    work: Work
+
+
+@dataclass(frozen=True)
+class Undone:
+    """TF32 was turned off, and on again by a line that does not say so, or before anything had run."""
+
+    switch: Setting
+    work: Work
+
+
+@dataclass(frozen=True)
+class Undecided:
+    work: Work
+
+
+@dataclass(frozen=True)
+class ImpreciseDot:
+    span: Span
+    insertion: int
+    evidence: Span
+    reason: str  # "cast", "launch" or "unchecked"
+    via: tuple[Span, ...] = ()

@@ -1,0 +1,126 @@
+"""Batches on their way from a loader into a model, where the interpreter itself loses sight of them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from gpulint.analysis.domains.shapes.benchmarking import spread_over
+from gpulint.analysis.domains.shapes.events import Why
+from gpulint.analysis.domains.shapes.notes import Shape, axis_at, integer, shape_of, varying_shape
+from gpulint.analysis.domains.shapes.steps import ShapeTracker
+from gpulint.analysis.domains.switches.options import without
+from gpulint.analysis.model import classes
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.values import (
+    Call,
+    External,
+    Fact,
+    Function,
+    Instance,
+    Opaque,
+    Sequence,
+    Tensor,
+    Value,
+    leaves,
+    mapped,
+    noted,
+)
+from gpulint.analysis.torch import layers
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.text import Span
+
+_LOADER = "torch.utils.data.DataLoader"
+_FIELD = re.compile(r"(?<!shape)\[\d\]")
+_MEASURE = re.compile(r"\blen\(|(?:\.size\(|\.shape\[)(-?\d)")
+
+
+@dataclass(frozen=True)
+class Prepared(Fact):
+    """A loader that Accelerate or Fabric has wrapped, to put each batch on the device."""
+
+    loader: Value
+
+
+@dataclass(frozen=True)
+class ByLength(Fact):
+    """A batch that has been sorted by the size of its samples."""
+
+    longest: Shape
+    is_of_field: bool  # the key measures `sample[0]`, and not the sample itself
+
+    def marked(self, sample: Value) -> Value:
+        """Parts that are known to be of a fixed size stay so."""
+        shape = self.longest
+        if self.is_of_field and not isinstance(sample, Sequence):  # a field is taken as a first axis is
+            shape = shape.moved(lambda axis: axis.shifted(0, 1)) or shape
+        return mapped(sample, lambda part: noted(part, shape) if (shape_of(part) or shape).source else part)
+
+
+class Batches(ShapeTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._subclassed: dict[Value, Call] = {}  # the project's own loaders, with their `super().__init__`
+
+    def called(self, call: Call, result: Value) -> Value:
+        receiver = call.receiver
+        if call.name == ".__init__" and isinstance(receiver, Instance) and receiver.of:
+            is_plain = not classes.member_of(self.vm, receiver.of, "__iter__")
+            if is_plain and _LOADER in classes.external_bases(self.vm, receiver.of):
+                self._subclassed[receiver] = call
+        if call.name in ("builtins.max", "builtins.sorted", ".sort") and (longest := self._longest_by(call)):
+            if call.name == "builtins.max":
+                return longest.marked(result)
+            ordered = receiver if call.name == ".sort" else result
+            if isinstance(ordered, Sequence):
+                ordered.notes += (longest,)
+        if call.name in knowledge.names("libraries", "wrappers", "placing"):
+            for given, placed in zip(call.arguments, leaves(result, 1), strict=False):
+                if isinstance(given, External) and given.name == _LOADER + "()":
+                    placed.notes += (Prepared(given),)
+        return result
+
+    def _longest_by(self, call: Call) -> ByLength | None:
+        """The shape of the sample that a `key` which measures samples puts at one end."""
+        key = call.keywords.get("key")
+        if isinstance(key, Function):
+            text = self.vm.text_of(key.scope.path)[key.node.start : key.node.end]
+        else:
+            text = "len(" if isinstance(key, External) and key.name == "builtins.len" else ""
+        measure = _MEASURE.search(text)
+        if not measure or not self.steps.is_collating(call.span):
+            return None
+        source, axis = self.steps.source(call.span, Why.LONGEST), axis_at(int(measure[1] or 0))
+        return ByLength(self.steps.varying(source, [axis]), is_of_field=_FIELD.search(text) is not None)
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        ordered = operands[0].note(ByLength) if operator == "[]" and operands[0].notes else None
+        if ordered and integer(operands[1]) in (0, -1):
+            return ordered.marked(result)
+        return result
+
+    def iterated(self, source: Value, element: Value, span: Span) -> Value:
+        if isinstance(source, Instance) and (made := self._subclassed.get(source)):
+            given = {name: one for name, one in source.attributes.items() if name == "collate_fn"}
+            whole = Call(
+                made.span, made.arguments, made.keywords | given, made.node, open_keywords=made.open_keywords
+            )
+            batch = self.vm.element(self.vm.call(External(_LOADER), whole), span)
+            return batch if varying_shape([batch]) else element
+        if not (isinstance(source, Opaque) and (prepared := source.note(Prepared))):
+            return element
+        batch = self.vm.element(prepared.loader, span)
+        return (
+            layers.scattered(batch, source.device) if varying_shape([batch]) else without(element, Prepared)
+        )
+
+    def function_entered(self, function: Function, call: Call) -> None:
+        """A model that is given `**tokens` has the tokens as its first parameter."""
+        frame = self.vm.frame
+        if not (call.open_keywords and frame.in_step and frame.caller and len(call.arguments) == 1):
+            return
+        shape = varying_shape(spread_over(self.vm, call, frame.caller.scope))
+        if shape and shape.source and shape.source.why is Why.TOKENS:
+            for parameter in function.node.parameters[1:2]:
+                if isinstance(value := frame.scope.cells[parameter.name], Opaque | Tensor):
+                    frame.scope.cells[parameter.name] = noted(value, shape)

@@ -1,0 +1,160 @@
+"""Which parts of an allocation have been written, and when that is known to leave a gap."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from gpulint.analysis.domains.unwritten.allocations import Allocation
+from gpulint.analysis.model.bindings import target_names
+from gpulint.analysis.model.frames import Loop
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.values import (
+    ELLIPSIS,
+    Constant,
+    Fact,
+    Scalar,
+    Slice,
+    Tensor,
+    Value,
+    is_none,
+    literal,
+)
+from gpulint.analysis.torch.indexing import parts_of
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+
+class Shape(Enum):
+    """What a subscript selects in one dimension."""
+
+    ALL = "all"
+    POSITION = "position"
+    PREFIX = "prefix"
+    HOLED = "holed"  # a mask, a stride, or all but some at an end: something is certainly left out
+    WINDOW = "window"  # between two bounds that are not constant
+    INDEXED = "indexed"  # by a tensor
+    SKIPPED = "skipped"  # all but the rows for which a kernel returns early
+    OTHER = "other"
+
+
+Parts = tuple[tuple[Shape, str], ...]  # for each dimension, with its source text
+
+
+@dataclass(frozen=True)
+class Part(Fact):
+    """On a view of an allocation: what it selects; `None` if that cannot be told."""
+
+    parts: Parts | None
+
+
+@dataclass(frozen=True)
+class Write:
+    span: Span
+    parts: Parts
+    loops: tuple[Loop, ...]  # that have begun since the allocation
+    is_skippable: bool = False  # some passes of its loop leave it out
+    is_certain: bool = False  # its conditions are those under which the memory exists at all
+
+
+@dataclass(frozen=True)
+class Blank(Fact):
+    """An allocation's state. `writes` is `None` once it may all be written, on any path."""
+
+    writes: tuple[Write, ...] | None = ()
+
+    def joined(self, other: Blank | None) -> Blank:
+        if other is None or self.writes is None:
+            return self
+        if other.writes is None:
+            return other
+        ours = [one for one in self.writes if one not in other.writes]
+        theirs = [one for one in other.writes if one not in self.writes]
+        if bool(ours) != bool(theirs):
+            common = tuple(one for one in self.writes if one in other.writes)
+            return Blank((*common, *(replace(one, is_skippable=not one.is_certain) for one in ours + theirs)))
+        return Blank(tuple(dict.fromkeys(self.writes + other.writes)))
+
+
+FILLED = Blank(None)
+
+
+def parts(vm: Machine, index: Value, node: nodes.Node | None) -> Parts:
+    written = node.index if isinstance(node, nodes.Subscript) else None
+    values = parts_of(index)
+    items = written.items if isinstance(written, nodes.Display) else [written] if written else []
+    if len(items) != len(values):
+        return ((Shape.OTHER, ""),)
+    found = [
+        (Shape.HOLED if _is_comparison(vm, item) else _shape(value), vm.text(item))
+        for value, item in zip(values, items, strict=True)
+    ]
+    if any(value is ELLIPSIS or is_none(value) for value in values):  # dimensions cannot be counted
+        restricted = [part for part in found if part[0] is not Shape.ALL]
+        return tuple(restricted) if len(restricted) < 2 else ((Shape.OTHER, ""),)
+    return tuple(found)
+
+
+def _is_comparison(vm: Machine, index: nodes.Expression) -> bool:
+    """Whether an index is a mask, even if what it compares is not known to be a tensor."""
+    function = vm.frame.function
+    if isinstance(index, nodes.Name) and function:
+        made = [
+            node.value
+            for node in nodes.walk(function.node.body)
+            if isinstance(node, nodes.Assign) and index.name in target_names(node.targets[0])
+        ]
+        return bool(made) and all(isinstance(value, nodes.Comparison) for value in made)
+    return isinstance(index, nodes.Comparison)
+
+
+def _shape(index: Value) -> Shape:
+    if index is ELLIPSIS or is_none(index):
+        return Shape.ALL
+    if isinstance(index, Slice):
+        lower, upper, step = index.bounds
+        if isinstance(literal(step), int) and literal(step) != 1:
+            return Shape.HOLED
+        if is_none(lower) or literal(lower) == 0:
+            return Shape.ALL if is_none(upper) else Shape.PREFIX
+        return Shape.HOLED if isinstance(lower, Constant) and is_none(upper) else Shape.WINDOW
+    if isinstance(index, Tensor):
+        return Shape.HOLED if index.dtype == "bool" else Shape.INDEXED
+    return Shape.POSITION if isinstance(index, Constant | Scalar) else Shape.INDEXED
+
+
+def gap(writes: tuple[Write, ...], running: list[Loop], made: Allocation) -> tuple[int, Shape] | None:
+    """A dimension in which all writes select the same part, and that part is not all of it."""
+    first = writes[0]
+    for dimension, (shape, text) in enumerate(first.parts):
+        is_shared = all(write.parts[dimension : dimension + 1] == ((shape, text),) for write in writes)
+        if is_shared and all(_leaves_out(write, shape, text, running, made) for write in writes):
+            return dimension, Shape.HOLED if first.loops and first.is_skippable else shape
+    return None
+
+
+def _leaves_out(write: Write, shape: Shape, text: str, running: list[Loop], made: Allocation) -> bool:
+    has_ended = any(loop not in running for loop in write.loops)
+    if shape is Shape.POSITION:
+        if text.lstrip("-").isdigit():
+            return "1" not in made.sizes and bool(made.sizes)
+        return not has_ended or write.is_skippable
+    if shape is Shape.PREFIX:
+        bound = text.rpartition(":")[2].strip()
+        is_ragged = any(other is Shape.POSITION for other, _ in write.parts) and _varies(bound, write.loops)
+        return bound not in made.sizes and bool(made.sizes) and (not has_ended or is_ragged)
+    if shape in (Shape.WINDOW, Shape.INDEXED):  # alone they may well be all of a fresh output
+        return bool(made.attribute) and not has_ended
+    return shape is Shape.SKIPPED or (shape is Shape.HOLED and not (write.loops and ":" not in text))
+
+
+def _varies(text: str, loops: tuple[Loop, ...]) -> bool:
+    """Whether an expression names a variable that one of the loops sets."""
+    inside = (node for loop in loops for node in nodes.walk(loop.node))
+    targets = [
+        node.targets[0] if isinstance(node, nodes.Assign) else node.target
+        for node in inside
+        if isinstance(node, nodes.Assign | nodes.For)
+    ]
+    return not set(re.findall(r"\w+", text)).isdisjoint(name for one in targets for name in target_names(one))

@@ -1,0 +1,1 @@
+"""The abstract interpreter: Python's semantics, over the lowered form."""

@@ -1,0 +1,170 @@
+"""Calls: finding what is called, and following the call into project code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpulint.analysis.interpret import contexts, decorators, external_calls, instances, shortcuts
+from gpulint.analysis.model import classes, flow
+from gpulint.analysis.model.frames import DEEPEST_CALL, Frame
+from gpulint.analysis.model.join import join_all
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.names import decorators_of
+from gpulint.analysis.model.values import (
+    OTHER_KEYS,
+    UNKNOWN,
+    Call,
+    Class,
+    Constant,
+    Function,
+    Instance,
+    Mapping,
+    Opaque,
+    Partial,
+    Pending,
+    Scope,
+    Value,
+    sequence,
+)
+from gpulint.analysis.torch import layers
+from gpulint.analysis.torch.type_inference import annotated, evidence_in, may_redirect
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+_CACHES = frozenset({"functools.lru_cache", "functools.cache", "functools.cached_property"})
+_CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__"})
+
+
+def call_value(vm: Machine, callee: Value, call: Call) -> Value:
+    while isinstance(callee, Partial):
+        arguments, keywords = [*callee.arguments, *call.arguments], callee.keywords | call.keywords
+        is_open = call.open_keywords or callee.open_keywords
+        callee, call = (
+            callee.callee,
+            Call(call.span, arguments, keywords, call.node, "", None, call.spread, is_open),
+        )
+    for hook in vm.hooks["intercept"]:
+        result: Value | None = hook(callee, call)
+        if result is not None:
+            return result
+    if isinstance(callee, Function):
+        wrapper = decorators.wrapped(vm, callee)
+        return _call_function(vm, callee, call) if wrapper is callee else call_value(vm, wrapper, call)
+    if isinstance(callee, Class):
+        return instances.instantiate(vm, callee, call)
+    if isinstance(callee, Instance):
+        if callee.of and (result := shortcuts.submodule_result(vm, callee, call)):
+            return result
+        instances.build(vm, callee)
+        method = classes.member_of(vm, callee.of, "forward") if callee.is_module else None
+        if method := method or classes.member_of(vm, callee.of, "__call__"):
+            return call_value(vm, Partial(method, (callee,)), call)
+        if callee.layer:
+            return layers.apply(vm, callee, call)
+    return external_calls.call(vm, callee, call)
+
+
+def _call_function(vm: Machine, function: Function, call: Call) -> Value:
+    if "contextlib.contextmanager" in decorators_of(vm, function) and call.node:
+        return Pending(function, call)
+    if not function.node.is_generator:
+        return run_function(vm, function, call)
+    made: list[Value] = []
+
+    def collect(value: Value, span: Span) -> None:
+        made.append(value)
+        vm.notify("yielded", value, span)
+
+    run_function(vm, function, call, collect)
+    return sequence("iterator", [join_all(made)], exact=False)
+
+
+def run_function(
+    vm: Machine, function: Function, call: Call, on_yield: Callable[[Value, Span], None] | None = None
+) -> Value:
+    caller, node = vm.frame, function.node
+    if function.owner and call.arguments and isinstance(receiver := call.arguments[0], Instance):
+        instances.build(vm, receiver)
+    too_far = caller.depth >= DEEPEST_CALL or (vm.steps > vm.step_limit and call.node is not None)
+    if too_far or any(frame.function and frame.function.node is node for frame in caller.stack()):
+        guessed = external_calls.unknown(vm, UNKNOWN, call)
+        return Opaque() if may_redirect(vm, function) else guessed
+    if not on_yield and (result := shortcuts.worn_out_result(vm, function, call)):
+        external_calls.unknown(vm, UNKNOWN, call)
+        return result
+    if not on_yield and shortcuts.is_idle(vm, function, call):
+        return external_calls.unknown(vm, UNKNOWN, call) if not caller.in_setup else UNKNOWN
+    began, step = vm.steps, classes.is_step(vm, function)
+    if vm.facts.path in (function.scope.path, caller.scope.path):
+        vm.last_effect = began - (function.scope.path != vm.facts.path)
+    setup = node.name in _CONSTRUCTORS or not _CACHES.isdisjoint(decorators_of(vm, function))
+    frame = Frame(Scope(function.scope.path, function.scope), function, caller, call, caller.depth + 1)
+    frame.in_step, frame.in_setup = caller.in_step or step, setup or (caller.in_setup and not step)
+    frame.in_loader = caller.in_loader or classes.derives_from(vm, function.owner, "host_side")
+    frame.evidence, frame.on_yield = evidence_in(vm, node, frame.scope.path), on_yield
+    mark, vm.frame = vm.store.mark(), frame
+    vm.entered.add(node)
+    _bind(vm, function, call)
+    vm.notify("function_entered", function, call)
+    result = _run_decorated(vm, function, 0)
+    if result is None:
+        vm.store.rewind(mark)
+    result = result or UNKNOWN
+    for hook in vm.hooks["function_left"]:
+        result = hook(function, result)
+    vm.store.forget(mark, frame.scope.cells)
+    vm.frame = caller
+    shortcuts.learn(vm, function, call, result, began)
+    return external_calls.guess(vm, UNKNOWN, call) if result is UNKNOWN else result
+
+
+def _run_decorated(vm: Machine, function: Function, index: int) -> Value | None:
+    """Runs the body inside those of its decorators that come from torch, which are context managers too."""
+    written = decorators_of(vm, function)
+    position = next((at for at in range(index, len(written)) if written[at].startswith("torch.")), None)
+    if position is None:
+        return flow.function_result(vm, function.node.body)
+    results: list[Value | None] = []
+
+    def body(_: Value) -> bool:
+        results.append(_run_decorated(vm, function, position + 1))
+        return True
+
+    decorator = function.node.decorators[position]
+    contexts.within(vm, vm.evaluate(decorator), vm.span(decorator), body)
+    return results[0]
+
+
+def _bind(vm: Machine, function: Function, call: Call) -> None:
+    """Sets the parameters in the new frame."""
+    cells, keywords, taken = vm.frame.scope.cells, dict(call.keywords), 0
+    for parameter in function.node.parameters:
+        value: Value | None
+        if parameter.kind == "*":
+            rest = [*call.arguments[taken:], *(call.spread.items.members if call.spread else ())]
+            value, taken = sequence("tuple", rest, exact=not call.spread), len(call.arguments)
+        elif parameter.kind == "**":
+            others = Opaque(call.mapping.device) if call.mapping and not call.node else UNKNOWN
+            value = Mapping(keywords | ({OTHER_KEYS: others} if call.open_keywords else {}))
+        elif parameter.kind == "" and taken < len(call.arguments):
+            value, taken = call.arguments[taken], taken + 1
+        else:
+            value = keywords.pop(parameter.name, None) or _unfilled(vm, parameter, call)
+        value = Opaque() if value is UNKNOWN else value
+        if parameter.annotation and isinstance(value, Opaque):
+            value = annotated(vm, value, parameter.annotation)
+        cells[parameter.name] = value
+
+
+def _unfilled(vm: Machine, parameter: nodes.Parameter, call: Call) -> Value:
+    if call.spread and parameter.kind == "":
+        members = call.spread.items.members
+        return members[0] if len(members) == 1 and not parameter.default else UNKNOWN
+    if call.open_keywords or parameter.default is None:
+        return UNKNOWN
+    frame = vm.frame
+    in_setup, frame.in_setup = frame.in_setup, True  # a default is computed once
+    value = vm.evaluate(parameter.default)
+    frame.in_setup = in_setup
+    return replace(value, omitted_by=call) if isinstance(value, Constant) else value

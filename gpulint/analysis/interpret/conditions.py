@@ -1,0 +1,137 @@
+"""Tests: when they are decided, and what each outcome tells."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpulint.analysis.model import flow, names
+from gpulint.analysis.model.devices import SymbolKind
+from gpulint.analysis.model.guards import guard_of
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.values import (
+    UNKNOWN,
+    Class,
+    Constant,
+    DeviceValue,
+    External,
+    Function,
+    Instance,
+    Items,
+    Opaque,
+    Partial,
+    Scalar,
+    Sequence,
+    Tensor,
+    Value,
+)
+from gpulint.analysis.torch import host_reads
+from gpulint.analysis.torch.type_inference import as_tensor
+from gpulint.source.python import nodes
+
+_PLAIN_TYPES = frozenset({"int", "float", "bool", "str", "ndarray", "Number"})
+
+
+def truth(vm: Machine, value: Value, node: nodes.Node) -> bool | None:
+    vm.notify("tested", value, node)
+    if isinstance(value, Constant):
+        return bool(value.value)
+    if isinstance(value, Tensor):
+        host_reads.read(vm, value, "__bool__", node)
+    return True if isinstance(value, (Function, Partial, Class, DeviceValue)) else None
+
+
+def decide(vm: Machine, test: nodes.Expression) -> bool | None:
+    """Evaluates a test. Returns its outcome if that is known."""
+    if isinstance(test, nodes.Unary) and test.operator == "not":
+        outcome = decide(vm, test.operand)
+        return None if outcome is None else not outcome
+    if isinstance(test, nodes.Logical):
+        decisive = test.operator == "or"
+        if (left := decide(vm, test.left)) is decisive:
+            return decisive
+        right = decide(vm, test.right)
+        return right if right is decisive or left is not None else None
+    return truth(vm, vm.evaluate(test), test)
+
+
+def choose(vm: Machine, test: nodes.Expression, then: flow.Block, otherwise: flow.Block) -> bool:
+    """Runs the arms that a test can lead to."""
+    outcome = decide(vm, test)
+    if outcome is not None:
+        vm.frame.decided += 1
+        return then() if outcome else otherwise()
+    arms = [lambda: _assume(vm, test, True) and then(), lambda: _assume(vm, test, False) and otherwise()]
+    return flow.branch(vm, arms, guard_of(vm, test))
+
+
+def _assume(vm: Machine, test: nodes.Expression, outcome: bool) -> bool:
+    vm.notify("assumed", test, outcome)
+    return narrow(vm, test, outcome)
+
+
+def narrow(vm: Machine, test: nodes.Expression, outcome: bool) -> bool:
+    """Learns from `isinstance` and `torch.is_tensor` what a value is; false if the outcome cannot be."""
+    if isinstance(test, nodes.Unary) and test.operator == "not":
+        return narrow(vm, test.operand, not outcome)
+    if isinstance(test, nodes.Logical) and outcome == (test.operator == "and"):
+        return narrow(vm, test.left, outcome) and narrow(vm, test.right, outcome)
+    if isinstance(test, nodes.Comparison) and test.operator == ("is not" if outcome else "is"):
+        _make_certain(vm, test.left)
+    tested = vm.frame.scope.cells.get(test.name) if isinstance(test, nodes.Name) and not outcome else None
+    if isinstance(tested, Sequence) and tested.kind == "list" and not tested.items.exact:
+        vm.store.write(tested.cells, "items", Items((), False))
+    if not isinstance(test, nodes.Call) or not test.arguments or not (types := _tested_types(test)):
+        return True
+    subject, cells = test.arguments[0].value, vm.frame.scope.cells
+    plain = Scalar("number" if types <= {"int", "float"} else "object")
+    if isinstance(subject, nodes.Attribute) and types <= _PLAIN_TYPES and outcome:
+        owner = cells.get(nodes.path_of(subject.owner))
+        if isinstance(owner, Instance) and isinstance(owner.attributes.get(subject.name), Opaque):
+            vm.store.write(owner.attributes, subject.name, plain)
+    elif isinstance(subject, nodes.Name):
+        value = cells.get(subject.name, UNKNOWN)
+        is_other = types <= _PLAIN_TYPES | {"list", "tuple"} if outcome else "Tensor" in types
+        if is_other and _was_passed_as_tensor(vm, value):
+            return False
+        if outcome and types == {"PackedSequence"}:
+            packed = External("torch.nn.utils.rnn.PackedSequence()", notes=value.notes)
+            names.bind(vm, subject.name, packed)  # some of its parts are on the host
+        elif isinstance(value, Opaque) or (isinstance(value, Tensor) and value.optional):
+            if types == {"Tensor"} and outcome:
+                names.bind(vm, subject.name, as_tensor(vm, value, vm.span(test)))
+            elif types <= _PLAIN_TYPES if outcome else "Tensor" in types:
+                names.bind(vm, subject.name, plain)
+            elif is_other and isinstance(value, Tensor):
+                names.bind(vm, subject.name, Opaque(notes=value.notes))
+    return True
+
+
+def _make_certain(vm: Machine, subject: nodes.Expression) -> None:
+    """A buffer that has been tested against `None` is a tensor for the code that it is passed to."""
+    if isinstance(subject, nodes.Attribute):
+        owner = vm.frame.scope.cells.get(nodes.path_of(subject.owner))
+        value = owner.attributes.get(subject.name) if isinstance(owner, Instance) else None
+        if isinstance(owner, Instance) and isinstance(value, Tensor) and value.optional and value.registered:
+            vm.store.write(owner.attributes, subject.name, replace(value, optional=False))
+
+
+def _was_passed_as_tensor(vm: Machine, value: Value) -> bool:
+    """A helper that converts lists and arrays has nothing to convert when its caller gives a GPU's tensor."""
+    call = vm.frame.call
+    is_tensor = isinstance(value, Tensor) and not value.guessed and value.device.is_accelerator
+    is_tensor |= (
+        isinstance(value, Opaque)
+        and (value.likely_tensor or value.device.strength >= SymbolKind.MODULE)
+        and value.device.is_accelerator
+    )
+    return is_tensor and call is not None and call.node is not None and value in call.values()
+
+
+def _tested_types(test: nodes.Call) -> set[str]:
+    callee = nodes.path_of(test.callee)
+    if callee.endswith("is_tensor"):
+        return {"Tensor"}
+    if callee != "isinstance" or len(test.arguments) != 2:
+        return set()
+    kinds = test.arguments[1].value
+    return {nodes.path_of(kind).rpartition(".")[2] for kind in getattr(kinds, "items", [kinds])}

@@ -1,0 +1,250 @@
+"""Starts the interpreter: at the file's top level, then at each function with unknown arguments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from gpulint.analysis.interpret import invalidation, shortcuts
+from gpulint.analysis.model import classes, names
+from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind, on_gpu, symbolic
+from gpulint.analysis.model.frames import Frame
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.names import decorators_of
+from gpulint.analysis.model.store import Cells
+from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.values import (
+    NONE,
+    UNKNOWN,
+    Call,
+    Class,
+    Constant,
+    DeviceValue,
+    DType,
+    External,
+    Function,
+    Instance,
+    Items,
+    LazyScope,
+    Opaque,
+    Scalar,
+    Sequence,
+    Tensor,
+    Value,
+    accelerator_among,
+    is_none,
+    sequence,
+)
+from gpulint.analysis.torch import held_tensors, modules
+from gpulint.analysis.torch.type_inference import annotated
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
+from gpulint.source.python.imports import is_test_file
+from gpulint.source.text import Span
+
+_NAMES_A_DEVICE = re.compile(r"device|cuda|\.to\(")
+_HOST_LIBRARY = re.compile(r"import numpy|from PIL|return_tensors")
+Write = tuple[Cells, str, Value]
+
+
+def run(vm: Machine) -> None:
+    top_level = Entry(None)
+    vm.notify("entry_started", top_level)
+    vm.run(vm.top_level.body)
+    vm.notify("entry_finished", top_level, NONE)
+    vm.guards, vm.is_script_run = frozenset(), False
+    for name in names.rebound_globals(vm, vm.facts.path):
+        if invalidation.may_be_stale(vm.top_level.cells.get(name)):
+            vm.top_level.cells[name] = Opaque()
+    _run_definitions(vm, _definitions(vm, vm.top_level), None)
+    vm.notify("finished")
+
+
+def _definitions(vm: Machine, scope: LazyScope) -> Iterator[Function | Class]:
+    """The functions and classes that a body defines, those that are replaced later too."""
+    for name, bindings in scope.bindings.items():
+        for binding in bindings:
+            node = binding.statement
+            if isinstance(node, nodes.Function):
+                yield Function(node, scope, scope.owner)
+            elif isinstance(node, nodes.Class):
+                bound = names.member(vm, scope, name)
+                if not isinstance(bound, Class) or bound.node is not node:
+                    bound = Class(node, LazyScope(scope.path, scope, node.body))
+                    bound.scope.owner = bound
+                yield bound
+
+
+def _run_definitions(vm: Machine, definitions: Iterator[Function | Class], instance: Instance | None) -> None:
+    for definition in definitions:
+        if isinstance(definition, Class):
+            _run_class(vm, definition)
+        elif definition.node.name != "__init__":
+            _run_function(vm, definition, instance)
+
+
+def _run_class(vm: Machine, cls: Class) -> None:
+    mark = vm.store.mark()
+    span = Span(cls.scope.path, cls.node.start, cls.node.start + len("class"))
+    instance = modules.blank_instance(vm, cls, Call(span, []))
+    constructor = classes.member_of(vm, cls, "__init__")
+    if classes.is_record(vm, cls):
+        _set_fields(vm, cls, instance)
+    elif isinstance(constructor, Function):
+        _enter(vm, constructor, instance)
+    invalidation.forget(vm, instance)
+    if instance.is_module:
+        modules.place(vm, instance, symbolic(SymbolKind.MODULE, cls.node.name, span), DType(None))
+    else:
+        modules.lose_track(vm, instance)
+    built, vm.host_work = vm.store.mark(), False
+    members = list(_definitions(vm, cls.scope))
+    steps = [member for member in members if isinstance(member, Function) and classes.is_step(vm, member)]
+    writes = [write for step in steps for write in _run_function(vm, step, instance)]
+    for write in writes:  # the other methods may be called after any step
+        vm.store.write(*write)
+    _run_definitions(vm, (member for member in members if member not in steps), instance)
+    vm.store.rewind(built)
+    inherited = None if "forward" in cls.scope.bindings else classes.member_of(vm, cls, "forward")
+    if isinstance(inherited, Function) and shortcuts.adds_to_forward(vm, instance, inherited):
+        _run_function(vm, inherited, instance)
+    vm.store.rewind(mark)
+
+
+def _set_fields(vm: Machine, cls: Class, instance: Instance) -> None:
+    keeps = _keeps_tensors(vm, instance)
+    with vm.inside(Frame(cls.scope, on_demand=True)):
+        for field in cls.node.body:
+            if isinstance(field, nodes.Assign) and field.annotation:
+                name = nodes.path_of(field.targets[0])
+                device = held_tensors.device_of(vm, cls, name, field) if keeps else UNKNOWN_DEVICE
+                instance.attributes[name] = annotated(vm, Opaque(device), field.annotation)
+
+
+def _keeps_tensors(vm: Machine, instance: Instance) -> bool:
+    if instance.is_module or instance.of is None or classes.derives_from(vm, instance.of, "host_side"):
+        return False
+    return held_tensors.adapts_to_its_tensors(vm, instance.of)
+
+
+def _kept_from_step(vm: Machine, instance: Instance, mark: int) -> Iterator[Write]:
+    """The attributes in which a step has put tensors from the module's device, reduced to that fact."""
+    changes = vm.store.before(mark)
+    for name, value in instance.attributes.items():
+        cells, key = (value.cells, "items") if isinstance(value, Sequence) else (instance.attributes, name)
+        if (id(cells), key) in changes and isinstance(value, (Tensor, Sequence)):
+            device, old = accelerator_among([value]), changes[id(cells), key][1]
+            if device.strength >= SymbolKind.INPUT and not isinstance(old, Tensor):
+                tensor = Opaque(modules.device_of(instance), likely_tensor=True)
+                yield cells, key, Items((tensor,), False) if isinstance(value, Sequence) else tensor
+
+
+def _run_function(vm: Machine, function: Function, instance: Instance | None) -> list[Write]:
+    """Runs one entry and winds it back. Returns what is worth keeping of it, if it is a step."""
+    mark = vm.store.mark()
+    vm.defined = []
+    _enter(vm, function, instance)
+    writes = list(_kept_from_step(vm, instance, mark)) if instance and classes.is_step(vm, function) else []
+    # Closures that nothing called: callbacks, hooks, and what a factory function returns.
+    for inner in {definition.node: definition for definition in vm.defined}.values():
+        if isinstance(inner, Class) and (_run_class, inner.node) not in vm.cache:
+            vm.cache[_run_class, inner.node] = True
+            _run_class(vm, inner)
+        elif isinstance(inner, Function) and inner.node not in vm.entered:
+            _run_function(vm, inner, None)
+    vm.store.rewind(mark)
+    return writes
+
+
+def _enter(vm: Machine, function: Function, instance: Instance | None) -> None:
+    vm.refresh_budget()
+    node, entry = function.node, Entry(function, instance)
+    with vm.inside(Frame(function.scope, on_demand=True)):
+        call = _unknown_call(vm, function, instance)
+        vm.notify("entry_started", entry)
+        result = vm.call(function, call)
+        vm.notify("entry_finished", entry, result)
+    vm.entered.add(node)
+
+
+def _unknown_call(vm: Machine, function: Function, instance: Instance | None) -> Call:
+    node, decorators = function.node, decorators_of(vm, function)
+    call = Call(Span(function.scope.path, node.start, node.start + len("def")), [], open_keywords=True)
+    parameters = [parameter for parameter in node.parameters if parameter.kind != "**"]
+    kind = _symbol_kind(vm, function)
+    if instance and parameters and parameters[0].kind == "":
+        if "builtins.staticmethod" not in decorators:
+            call.arguments.append(
+                instance.of or UNKNOWN if "builtins.classmethod" in decorators else instance
+            )
+        elif kind is SymbolKind.INPUT and not instance.is_module:
+            call.arguments.append(Opaque())  # the context of an autograd function
+        parameters = parameters[len(call.arguments) :]
+    if kind is SymbolKind.INPUT and node.parameters and node.parameters[-1].kind == "**":
+        call.mapping = Opaque(symbolic(kind, "", vm.span(node.parameters[-1]), node))
+    keeper = function.owner if instance and node.name == "__init__" and _keeps_tensors(vm, instance) else None
+    for position, parameter in enumerate(parameters):
+        device = (
+            symbolic(kind, parameter.name * (parameter.kind != "*"), vm.span(parameter), node)
+            if kind
+            else UNKNOWN_DEVICE
+        )
+        if keeper:
+            device = held_tensors.device_of(vm, keeper, parameter.name, parameter)
+        value = _argument(
+            vm, parameter, Opaque(device, likely_tensor=kind is SymbolKind.INPUT and position == 0)
+        )
+        if parameter.kind == "*":
+            call.spread = sequence("tuple", [value], exact=False)
+        elif parameter.kind == "":
+            call.arguments.append(value)
+        else:
+            call.keywords[parameter.name] = value
+    return call
+
+
+def _symbol_kind(vm: Machine, function: Function) -> SymbolKind | None:
+    """What a function's parameters follow; `None` if nothing suggests that they reach a GPU."""
+    if function.node.name in ("__init__", "__post_init__") or classes.derives_from(
+        vm, function.owner, "host_side"
+    ):
+        return None
+    if classes.is_step(vm, function):
+        return SymbolKind.INPUT
+    is_setup = function.node.name in knowledge.names("libraries", "bases", "setup_methods")
+    if is_setup or is_test_file(function.scope.path) or _prepares_data(vm, function):
+        return None
+    return SymbolKind.ARGUMENT
+
+
+def _prepares_data(vm: Machine, method: Function) -> bool:
+    """A collator or the like: callable, no module, beside host libraries, and with no word of a device."""
+    cls, name = method.owner, method.node.name
+    if cls is None or classes.is_module(vm, cls) or not classes.member_of(vm, cls, "__call__"):
+        return False
+    if name != "__call__" and f"self.{name}" not in vm.module.paths:
+        return False  # such as one that its users call with a model's outputs
+    return (
+        not _NAMES_A_DEVICE.search(vm.text_of(cls.scope.path), cls.node.start, cls.node.end)
+        and _HOST_LIBRARY.search(vm.text_of(cls.scope.path)) is not None
+    )
+
+
+def _argument(vm: Machine, parameter: nodes.Parameter, unknown: Opaque) -> Value:
+    """A parameter's default shows its type; and, when it names a GPU, where it is."""
+    if parameter.default is None or (parameter.annotation and "Tensor" in vm.text(parameter.annotation)):
+        return unknown
+    default = vm.evaluate(parameter.default)
+    if isinstance(default, Constant) and not is_none(default):
+        if str(default.value).startswith("cuda"):
+            return DeviceValue(on_gpu(vm.span(parameter)))
+        return Scalar("text" if isinstance(default.value, str) else "number")
+    if isinstance(default, DeviceValue):
+        return (
+            default
+            if default.device.is_accelerator
+            else DeviceValue(symbolic(SymbolKind.CHOSEN, "", vm.span(parameter)))
+        )
+    if isinstance(default, External) and default.name in knowledge.factories():
+        return default
+    return DType(None) if isinstance(default, DType) else unknown

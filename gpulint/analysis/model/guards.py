@@ -1,0 +1,27 @@
+"""The outcomes of tests, as values and as conditions on a path."""
+
+from __future__ import annotations
+
+from gpulint.analysis.model.devices import Guard
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.values import (
+    FALSE,
+    TRUE,
+    Scalar,
+    Value,
+)
+from gpulint.source.python import nodes
+
+
+def as_value(outcome: bool | None, negated: bool = False) -> Value:
+    return Scalar() if outcome is None else TRUE if outcome != negated else FALSE
+
+
+def guard_of(vm: Machine, test: nodes.Expression) -> Guard:
+    """A test in a form that its negation shares."""
+    holds = True
+    while isinstance(test, nodes.Unary) and test.operator == "not":
+        test, holds = test.operand, not holds
+    if isinstance(test, nodes.Comparison) and test.operator in ("is", "is not", "==", "!="):
+        return f"{vm.text(test.left)} == {vm.text(test.right)}", holds == (test.operator in ("is", "=="))
+    return vm.text(test), holds

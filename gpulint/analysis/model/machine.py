@@ -1,0 +1,150 @@
+"""The state of the abstract interpreter, and what the models of torch and the trackers may ask of it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from gpulint.analysis.facts import Facts
+from gpulint.analysis.model.devices import Guard
+from gpulint.analysis.model.frames import Frame, Loop
+from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.store import Cells, Store
+from gpulint.analysis.model.values import Call, Class, Function, LazyScope, Storage, Value
+from gpulint.source.python import nodes
+from gpulint.source.text import LimitError, Span
+
+T = TypeVar("T")
+
+STEPS_PER_ENTRY = 40_000  # past these, an entry's calls are no longer followed
+STEPS_WITH_CALLS = 600_000  # past these, no entry's calls are
+STEPS_PER_FILE = 1_500_000
+
+
+class Machine(ABC):
+    """Analyses one file, following calls into the rest of its project."""
+
+    def __init__(self, facts: Facts, module: nodes.Module) -> None:
+        self.facts = facts
+        self.project = facts.project
+        self.store = Store()
+        self.process: Cells = {}  # the default device and dtype
+        self.module = module
+        self.top_level = LazyScope(facts.path, None, module.body)
+        self.modules: dict[str, LazyScope | None] = {facts.path: self.top_level}
+        self.frame: Frame = Frame(self.top_level)
+        self.loops: list[Loop] = []  # of all calls under way, outermost first
+        self.guards: frozenset[Guard] = frozenset()  # the outcomes of the branches that led here
+        self.steps = 0
+        self.step_limit = STEPS_PER_ENTRY
+        self.last_effect = 0  # the step at which the checked file, or torch, was last involved
+        self.host_work = False  # the checked file has used or read a tensor on the host, since this was reset
+        self.is_script_run = True  # the top level is running, with real arguments all the way down
+        self.defined: list[Function | Class] = []  # inside functions, for the entries to pick up
+        self.entered: set[nodes.Function] = set()
+        self.cache: dict[Any, Any] = {}  # for what depends on the source alone
+        self.trackers: list[Any] = []
+        self.hooks: dict[str, list[Callable[..., Any]]] = {}  # the trackers' methods, by name
+
+    def tracker(self, kind: type[T]) -> T:
+        if kind not in self.cache:
+            self.cache[kind] = next(one for one in self.trackers if isinstance(one, kind))
+        found: T = self.cache[kind]
+        return found
+
+    def span(self, node: nodes.Node) -> Span:
+        return tuple.__new__(Span, (self.frame.scope.path, node.start, node.end))  # thrice as fast as `Span`
+
+    def text(self, node: nodes.Node) -> str:
+        return self.text_of(self.frame.scope.path)[node.start : node.end]
+
+    def text_of(self, path: str) -> str:
+        if path not in self.cache:
+            self.cache[path] = self.project.text(path).text
+        text: str = self.cache[path]
+        return text
+
+    def via(self) -> tuple[Span, ...]:
+        """The calls that led here, innermost first."""
+        return tuple(frame.call.span for frame in self.frame.stack() if frame.call and frame.call.node)
+
+    def storage(self, span: Span) -> Storage:
+        return Storage(span, self.steps)
+
+    def refresh_budget(self) -> None:
+        if self.steps > STEPS_PER_FILE:
+            raise LimitError(f"the analysis needs more than {STEPS_PER_FILE:,} steps")
+        self.step_limit = self.steps + (STEPS_PER_ENTRY if self.steps < STEPS_WITH_CALLS else 0)
+
+    @contextmanager
+    def inside(self, frame: Frame) -> Iterator[None]:
+        outer, self.frame = self.frame, frame
+        try:
+            yield
+        finally:
+            self.frame = outer
+
+    def operated(self, operation: Operation) -> Value:
+        self.last_effect = self.steps
+        if not self.host_work and operation.call.span.path == self.facts.path:
+            self.host_work = operation.involves_the_host
+        for hook in self.hooks["operated"]:
+            hook(operation)
+        return operation.result
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        for hook in self.hooks["computed"]:
+            result = hook(operator, operands, result, span)
+        return result
+
+    def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
+        for hook in self.hooks["decided"]:
+            result = hook(node, parts, result)
+        return result
+
+    def notify(self, hook_name: str, *arguments: Any) -> None:
+        for hook in self.hooks[hook_name]:
+            hook(*arguments)
+
+    @abstractmethod
+    def evaluate(self, node: nodes.Expression) -> Value: ...
+
+    @abstractmethod
+    def run(self, body: list[nodes.Statement]) -> bool:
+        """Returns whether control reaches the end of the block."""
+
+    @abstractmethod
+    def run_module(self, path: str, span: Span) -> None:
+        """Runs a project module's top level for its effects, as the import at `span` would: once a path."""
+
+    @abstractmethod
+    def run_function(
+        self, function: Function, call: Call, on_yield: Callable[[Value, Span], None] | None = None
+    ) -> Value:
+        """Runs the body alone: neither the project's decorators nor `Tracker.intercept` see the call."""
+
+    @abstractmethod
+    def within(self, manager: Value, span: Span, body: Callable[[Value], bool]) -> bool:
+        """Runs `body` as a `with` statement would."""
+
+    @abstractmethod
+    def call(self, callee: Value, call: Call) -> Value: ...
+
+    @abstractmethod
+    def attribute(self, owner: Value, name: str, span: Span) -> Value: ...
+
+    @abstractmethod
+    def set_attribute(self, owner: Value, name: str, value: Value, span: Span) -> None: ...
+
+    @abstractmethod
+    def assign(self, target: nodes.Expression, value: Value) -> None: ...
+
+    @abstractmethod
+    def element(self, source: Value, span: Span) -> Value:
+        """Any one of the values that iterating over `source` gives."""
+
+    @abstractmethod
+    def escape(self, values: list[Value]) -> None:
+        """Code that was not seen has had the values, and may have moved them."""

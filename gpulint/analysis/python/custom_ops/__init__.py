@@ -1,8 +1,0 @@
-"""Facts about kernels that PyTorch does not launch itself: on which stream they run, and on what."""
-
-from gpulint.analysis.python.custom_ops.arrays import Cupy, Kernels
-from gpulint.analysis.python.custom_ops.engines import Engines
-from gpulint.analysis.python.custom_ops.extensions import Extensions
-from gpulint.analysis.python.custom_ops.launching import Launching
-
-TRACKERS = (Launching, Extensions, Cupy, Kernels, Engines)

@@ -1,5 +1,0 @@
-"""Facts about environment variables that CUDA and PyTorch read once."""
-
-from gpulint.analysis.python.environment.startup import Startup
-
-TRACKERS = (Startup,)

@@ -1,5 +1,0 @@
-"""Facts about the cumulative sequence offsets that variable-length attention takes."""
-
-from gpulint.analysis.python.offsets.tracking import Offsets
-
-TRACKERS = (Offsets,)
