@@ -13,8 +13,8 @@ from gpulint.engine.pages import all_pages
 from gpulint.engine.settings import Options, UsageError
 from gpulint.findings import Finding, Severity
 from gpulint.report.context import printable
-from gpulint.source.files import encoding_of, normal_form
-from gpulint.source.text import SourceError
+from gpulint.source.files import encoding_of
+from gpulint.source.text import SourceError, normal_form
 
 Report = tuple[int, int, str, type]
 

@@ -8,7 +8,15 @@ import stat
 import tokenize
 from contextlib import suppress
 
-from gpulint.source.text import NATIVE_SUFFIXES, NOTEBOOK_SUFFIX, LimitError, SourceError, SourceText
+from gpulint.source.notebook import notebook_text
+from gpulint.source.text import (
+    NATIVE_SUFFIXES,
+    NOTEBOOK_SUFFIX,
+    LimitError,
+    SourceError,
+    SourceText,
+    normal_form,
+)
 
 MAX_SOURCE_BYTES = 10_000_000
 MAX_NOTEBOOK_BYTES = 100_000_000  # most of a notebook is outputs, which are not analysed
@@ -61,11 +69,6 @@ def _text(path: str, content: bytes) -> str:
     return normal_form(text.encode(errors="replace").decode())  # no parser takes a lone surrogate
 
 
-def normal_form(text: str) -> str:
-    text = text.removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
 def read_text(path: str) -> str:
     """A source file's text; a notebook's JSON."""
     return _text(path, read_bytes(path))
@@ -74,8 +77,6 @@ def read_text(path: str) -> str:
 def decode(path: str, content: bytes) -> SourceText:
     text = _text(path, content)
     if path.endswith(NOTEBOOK_SUFFIX):
-        from gpulint.source.notebook import notebook_text
-
         return notebook_text(path, text)
     return SourceText(path, text)
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gpulint.findings import Place, Position
-from gpulint.source.files import normal_form
 from gpulint.source.notebook_magics import as_python
-from gpulint.source.text import LimitError, SourceError, SourceText, Span
+from gpulint.source.text import LimitError, SourceError, SourceText, Span, normal_form
 
 _PUNCTUATION = re.compile(r"[\s,:]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")

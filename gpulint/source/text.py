@@ -77,3 +77,8 @@ class SourceText:
     def in_file(self, place: Place) -> Place:
         """The place for tools that know only the file's own rows."""
         return place
+
+
+def normal_form(text: str) -> str:
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
