@@ -23,6 +23,7 @@ class OperationRow:
     """See `operations.toml`."""
 
     mixing: str = "first"
+    checked: str = ""
     operands: int = 1
     rank: str = "broadcast"
     result: str = "tensor"

@@ -36,6 +36,12 @@ PLACEMENTS = names(
 # They touch only some elements of their first argument, and which ones depends on values.
 SELECTIVE = PLACEMENTS | names("index index_select gather embedding take index_add_ scatter_add_")
 COPIES = names("_to_copy copy_")
+# They copy their other operands to the device of the first.
+COPY_OPERANDS = names(
+    "copy_ _foreach_copy_ bernoulli bernoulli_ "
+    "as_strided_scatter diagonal_scatter select_scatter slice_scatter"
+)
+INDEXED_WRITES = names("index_put index_put_ _index_put_impl_")
 OFFSETS = ("cu_seq", "cum_seq")  # how the names of such parameters begin
 _NO_DATA = names(
     "set_ resize_ resize_as_ record_stream is_same_size is_set_to is_pinned _unsafe_view unsafe_split "
@@ -114,6 +120,15 @@ class Step:
     def gpu(self) -> int:
         """The one whose current stream runs it, if it is `on_gpu`."""
         return self.device if self.device >= 0 else max(each.block.device for each in self.operands)
+
+    @property
+    def is_masked_fill(self) -> bool:
+        """Whether it assigns one number from the host through one mask, which needs no positions."""
+        if self.op.name not in INDEXED_WRITES or self.argument("accumulate") or len(self.operands) != 3:
+            return False
+        target, mask, value = self.operands
+        is_mask = mask.tensor.dtype in (torch.bool, torch.uint8) and mask.block.device == target.block.device
+        return is_mask and value.block.device < 0 and value.tensor.numel() == 1
 
     @property
     def title(self) -> str:

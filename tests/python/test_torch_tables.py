@@ -2,6 +2,8 @@
 
 import inspect
 import pkgutil
+import re
+import types
 
 import pytest
 import torch
@@ -137,3 +139,20 @@ def test_every_layer_is_known():
 @pytest.mark.parametrize("name", [name for name, row in knowledge.layers().items() if row.state == "never"])
 def test_a_layer_without_state_cannot_be_given_a_device(name):
     assert "device" not in inspect.signature(pkgutil.resolve_name(name).__init__).parameters
+
+
+def test_the_collectives_are_those_of_torch():
+    """Each public one that has buffers is listed, with its parameters in order."""
+    c10d = torch.distributed.distributed_c10d
+    parameters = {
+        name: list(inspect.signature(function).parameters)
+        for name, function in vars(c10d).items()
+        if type(function) is types.FunctionType
+    }
+    ours = {name: re.sub("[<>]", "", row).split() for name, row in table("ordering")["collectives"].items()}
+    asynchronous = {name for name in c10d.__all__ if "async_op" in parameters.get(name, ())}
+    assert asynchronous - ours.keys() == {"barrier", "all_gather_coalesced"}  # The second is deprecated.
+    for name, listed in ours.items():
+        assert parameters[name][: len(listed)] == listed, name
+    for name, position in table("libraries")["collectives"].items():
+        assert parameters[name][position] == "group", name

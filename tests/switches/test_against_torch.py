@@ -26,7 +26,7 @@ WRITES = [
     *(
         f"torch.backends.{owner}fp32_precision = {word!r}"
         for owner in ("", "cudnn.", "cuda.matmul.", "cudnn.conv.")
-        for word in ("tf32", "ieee")
+        for word in ("tf32", "ieee", "none")
     ),
 ]
 PROGRAMS = ["\n".join(pair) for pair in itertools.permutations(WRITES, 2)]

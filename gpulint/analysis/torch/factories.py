@@ -14,7 +14,6 @@ from gpulint.analysis.model.values import (
     DeviceValue,
     DType,
     External,
-    Opaque,
     Scalar,
     Sequence,
     Tensor,
@@ -63,8 +62,6 @@ def _model(vm: Machine, call: Call, row: FactoryRow) -> Value | None:
     first = call.get(0, "input") or call.get(None, "data")
     if row.placement == "like":
         return as_tensor(vm, first, call.span) if first else None
-    if call.name == "torch.normal" and not call.get(2, "size"):
-        return next((value for value in call.values() if isinstance(value, Tensor)), Opaque())
     if call.name.startswith("torch.sparse_"):  # the values decide, whatever the documentation says
         values = call.get(1 if "coo" in call.name else 2, "values")
         return None if values is None or isinstance(values, Sequence) else values

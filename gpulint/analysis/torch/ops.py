@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import reduce
 
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, combined_hosts
@@ -18,6 +19,7 @@ from gpulint.analysis.model.values import (
     Sequence,
     Tensor,
     Value,
+    is_none,
     leaves,
     literal,
     sequence,
@@ -36,7 +38,7 @@ _FLOATS = ("float64", "float32", "bfloat16", "float16")  # widest first
 def compute(vm: Machine, call: Call) -> Value | None:
     table, in_place = knowledge.operations(), call.name.endswith("_")
     row = table.get(call.name) or (table.get(call.name[:-1]) if in_place else None)
-    if row is None:
+    if row is None or (call.name == "torch.normal" and call.get(2, "size")):
         return None
     row = _overload(call, row)
     inputs, others = _operands(vm, call, row)
@@ -53,13 +55,19 @@ def compute(vm: Machine, call: Call) -> Value | None:
 
 
 def _overload(call: Call, row: OperationRow) -> OperationRow:
-    """`max`, `min` and `where` do different things for different arguments."""
+    """Some operations do different things for different arguments."""
     name = call.name.rpartition(".")[2]
     if name in ("max", "min", "median") and (second := call.get(1, "dim") or call.get(None, "other")):
         is_dimension = isinstance(second, (Constant, Scalar)) or "dim" in call.keywords
         return _WITH_INDICES if is_dimension else _PAIRWISE
     if name == "where" and len(call.values()) == 1:
         return OperationRow(rank="dimensions", result="tensors", dtype="int64", waits=True)
+    if name.startswith(("clamp", "clip")) and not all(
+        isinstance(one, Tensor) or is_none(one) for one in call.values()[1:]
+    ):
+        return _PAIRWISE  # beside a number, a bound is read as one
+    if call.name == "torch.normal" and isinstance(call.get(1, "std"), Tensor):
+        return replace(row, waits=True)  # to check that none is negative
     return row
 
 

@@ -41,6 +41,18 @@ def _default_device() -> Any:
     return "cuda" if legacy.default_is_cuda else None
 
 
+def _device_of_values(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A sparse tensor lands where its values are. They come after its indices."""
+    if not call.name.startswith("sparse_"):
+        return None
+    position = 1 if call.name == "sparse_coo_tensor" else 2
+    values = args[position] if len(args) > position else kwargs.get("values")
+    if not isinstance(values, torch.Tensor):
+        return None
+    device = device_of(values)
+    return values.device if device is None else as_device(device)
+
+
 def _moved(call: Call, tensor: Any, target: int | None, convert: Function) -> Any:
     """`convert(copy)` does all but the change of device."""
     source = device_of(tensor)
@@ -238,9 +250,11 @@ class Emulated:
             result = special(call, func, args, kwargs)
         else:
             if kwargs or func in self._factories:
-                kwargs = self._placed(call, func, kwargs)
+                kwargs = self._placed(call, func, args, kwargs)
             if call.name in _HOST_ARGUMENT:
                 self._require_host(call, args)
+            elif call.name == "meshgrid":
+                placement.require_one_device(call, list(tensors_in(args)))
             result = autocast.call(call.name, func, args, kwargs)
         if call.temporaries:
             self._settle(call, args, kwargs, result)
@@ -248,10 +262,10 @@ class Emulated:
             legacy.check_generator(kwargs["generator"], block_of(result).device, call)
         return result
 
-    def _placed(self, call: Call, func: Function, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _placed(self, call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         asked = kwargs.get("device")
         if asked is None and func in self._factories:
-            asked = _default_device() or "cpu"
+            asked = _default_device() or _device_of_values(call, args, kwargs) or "cpu"
         if asked is not None:
             call.target = parse(asked)
             if call.target is not None:

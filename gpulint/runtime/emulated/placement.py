@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
-from .. import journal
-from ..ops import Operand, Step, names
-from ..probes import devices
-from ..state import HOST, UNKNOWN
+from typing import Any
 
-# Kernels with a generated device check, which makes no exception for a 0-dim host tensor.
-_NO_SCALARS = names(
-    "cat stack mm bmm addmm baddbmm mv addmv dot index_select embedding gather scatter scatter_ scatter_add "
-    "scatter_add_ index_add index_add_ index_copy index_copy_ take masked_select nll_loss_forward"
+from .. import journal
+from ..ops import COPY_OPERANDS, INDEXED_WRITES, Operand, Step, names
+from ..probes import devices
+from ..state import HOST, UNKNOWN, Call, block_of
+
+# They make no exception for a 0-dim host tensor, and nor do their in-place forms. First those for which
+# native_functions.yaml asks for a device check; then those that end in one, or compare devices themselves.
+NO_SCALARS = names(
+    "addbmm addmm addmv addr baddbmm bincount bmm bucketize cat clamp clamp_max clamp_min dot equal "
+    "fractional_max_pool2d fractional_max_pool3d gather gcd grid_sampler_2d grid_sampler_3d huber_loss "
+    "igamma igammac index_add index_copy index_reduce index_select isin lcm linalg_cross "
+    "linalg_householder_product linalg_ldl_solve linalg_lu_solve linalg_solve_triangular logaddexp "
+    "logaddexp2 lu_unpack masked_scatter masked_select max_unpool2d max_unpool3d mm multi_margin_loss "
+    "multilabel_margin_loss_forward native_batch_norm native_group_norm native_layer_norm nextafter "
+    "nll_loss2d_forward nll_loss_forward normal ormqr put scatter scatter_add scatter_reduce searchsorted "
+    "segment_reduce take triangular_solve vdot "
+    "binary_cross_entropy block_diag embedding index_fill masked_fill mv stack"
 )
 # A 0-dim `value` is read on the host or copied, from either side.
 _TAKES_ANY_SCALAR = names(
     "fill fill_ masked_fill masked_fill_ index_fill index_fill_ index_put index_put_ _index_put_impl_"
 )
-_INDEXED_WRITES = names("index_put index_put_ _index_put_impl_")
 # Calls that move arguments to `other.device()` in C++, which does nothing when both are really on the CPU.
 _MOVE_THEIR_ARGUMENTS = names(
-    "ctc_loss _pad_packed_sequence _pack_padded_sequence tensor_split __deepcopy__ __setstate__ "
-    "sparse_coo_tensor sparse_csr_tensor nested_tensor"
+    "ctc_loss _pad_packed_sequence _pack_padded_sequence tensor_split __deepcopy__ __setstate__ nested_tensor"
 )
 
 
@@ -56,7 +64,7 @@ def _mixed_place(step: Step) -> int:
     __tracebackhide__ = True
     name, first = step.op.name, step.operands[0]
     gpu = max(each.block.device for each in step.operands)
-    if name in ("copy_", "_foreach_copy_"):
+    if name in COPY_OPERANDS:
         return gpu if first.block.device == UNKNOWN else first.block.device
     # Without a call, this is autograd or TorchScript, whose own moves cannot be seen.
     if not step.call or not step.op.builtin or step.call.name in _MOVE_THEIR_ARGUMENTS:
@@ -82,13 +90,15 @@ def _mixed_place(step: Step) -> int:
 def _is_free(step: Step, operand: Operand) -> bool:
     """Whether the op accepts this operand on either device."""
     name = step.op.name
-    if operand.name == "indices" and (name == "index" or name in _INDEXED_WRITES):
+    if operand.name == "indices" and (name == "index" or name in INDEXED_WRITES):
+        return True
+    if operand.name == "values" and step.is_masked_fill:
         return True
     if operand.tensor.dim() or operand.written:
         return False
     if name in _TAKES_ANY_SCALAR and operand.name in ("value", "values"):
         return True
-    return operand.block.device == HOST and name not in _NO_SCALARS
+    return operand.block.device == HOST and name.removesuffix("_") not in NO_SCALARS
 
 
 def _refuse(step: Step, on_host: list[Operand], problem: str, gpu: int) -> int:
@@ -96,6 +106,16 @@ def _refuse(step: Step, on_host: list[Operand], problem: str, gpu: int) -> int:
     devices.mixed([each.tensor for each in on_host], step.title, problem)
     fail(RuntimeError(problem))
     return gpu
+
+
+def require_one_device(call: Call, tensors: list[Any]) -> None:
+    """For a call that compares devices itself, and runs no op on two of its arguments."""
+    __tracebackhide__ = True
+    on_host = [tensor for tensor in tensors if block_of(tensor).device == HOST]
+    if on_host and any(block_of(tensor).device >= 0 for tensor in tensors):
+        problem = f"torch.{call.name} expects all tensors to have the same device"
+        devices.mixed(on_host, f"`{call.name}`", problem)
+        fail(RuntimeError(problem))
 
 
 def fail(error: Exception) -> None:

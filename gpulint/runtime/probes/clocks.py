@@ -49,7 +49,9 @@ def _measured(start: _Moment, stop: _Moment) -> None:
     if launched <= 0:
         return
     if queued <= 0:
-        journal.reached(stop.site, "settled", "the work that was timed had finished when the clock stopped")
+        # An extension that is called directly launches its kernels unseen.
+        detail = "the torch ops, Triton kernels and graphs that were timed had finished by then"
+        journal.reached(stop.site, "settled", detail)
         if start.queued and journal.count("early", start.site, stop.site) == 1:
             _observe(start.site, stop.site, "the clock started while earlier GPU work was queued", SUPPORT)
         return

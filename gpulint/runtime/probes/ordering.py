@@ -10,7 +10,7 @@ import torch
 from .. import journal, sites, timeline
 from ..backend import Backend
 from ..journal import ALONE, SUPPORT, Mark
-from ..ops import ALLOCATIONS, COPIES, SELECTIVE, Operand, Step
+from ..ops import ALLOCATIONS, COPIES, COPY_OPERANDS, INDEXED_WRITES, SELECTIVE, Operand, Step
 from ..sites import Site, Where
 from ..state import HOST, Block, block_of, thread, unwatched
 
@@ -157,6 +157,15 @@ def _waits(step: Step, backend: Backend) -> bool:
         return step.device == HOST and not backend.is_pinned(on_host[0].tensor)
     if step.op.name == "repeat_interleave":
         return step.argument("output_size") is None
+    if step.op.name == "normal":  # It checks that no deviation is negative.
+        return any(each.name == "std" for each in step.operands)
+    if step.is_masked_fill:
+        return False
+    copied = step.operands[1:] if step.op.name in COPY_OPERANDS else []
+    if step.op.name in INDEXED_WRITES:
+        copied = step.operands[-1:]
+    if any((each.block.device < 0) != (step.device < 0) for each in copied):
+        return not step.argument("non_blocking")
     indices = [each for each in step.operands if each.name == "indices"] if step.op.name in SELECTIVE else ()
     return step.op.waits or any(
         (each.block.device == HOST) != (each.tensor.dtype == torch.bool) for each in indices

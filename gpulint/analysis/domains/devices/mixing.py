@@ -93,8 +93,10 @@ class Mixing(DeviceTracker):
             if operation.written and not all(map(_is_from_sizes, operation.inputs)):
                 self._scales.filled.update(origin.span for origin in operation.written.device.origins)
             return
+        given = (operation.call.get(*parameter) for parameter in enumerate(operation.row.checked.split()))
+        checked = [leaf for value in given if value for leaf in leaves(value)]
         for tensor in operation.inputs:
-            no_scalars = strict and (tensor.rank != 0 or operation.call.name == "torch.stack")
+            no_scalars = (strict and tensor.rank != 0) or any(tensor is one for one in checked)
             if tensor.device.is_host and (tensor.has_dimensions or no_scalars or tensor is operation.written):
                 self.record(Outcome.RAISES, tensor, other, operation.call)
 

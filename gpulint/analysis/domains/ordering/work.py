@@ -154,7 +154,17 @@ class Operations(HazardTracker):
         if call.name == METHOD + "copy_":
             return self.copy(call, operation.inputs[0], target, call.get(2, "non_blocking"))
         part = attach(Opaque(target.device, likely_tensor=True), self._part(target, call.arguments[1]))
-        return self.assign(call, part, call.arguments[2], [*operation.inputs])
+        value = call.arguments[2]
+        self.assign(call, part, value, [*operation.inputs])
+        indices = [
+            one for one in operation.inputs if one is not target and one is not value and one.rank != 0
+        ]
+        masks = [one.dtype == "bool" for one in indices]
+        # The host counts a mask's places, or uploads a number. One number through one mask needs neither.
+        waits = any(masks) if self.memory.is_tensor(value) else masks not in ([], [True])
+        if waits and not self.memory.is_host(target):
+            self.timeline.block()
+        return None
 
     def _part(self, target: Tensor, index: Value) -> Buffer:
         return self.memory.subscript(known_buffer(target) or Buffer(target.storage), index)

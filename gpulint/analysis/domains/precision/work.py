@@ -189,7 +189,7 @@ class Workload(SwitchTracker):
 
 def _is_wish(setting: Setting) -> bool:
     """Not so where it only takes back the program's own `True`, or passes on an option about matmuls."""
-    takes_back = setting.undoes and not setting.undoes.by_library
+    takes_back = setting.inherits or (setting.undoes and not setting.undoes.by_library)
     is_unasked = "matmul" in setting.spelling and not is_unusual(setting.when)
     return not takes_back and not (
         setting.is_option and (is_unasked or setting.spelling.endswith("matmul_precision"))

@@ -33,6 +33,7 @@ class Setting:
     when: Conditions = field(default=frozenset(), compare=False)
     guessed: bool = False  # only one of the values that an unknown option can have
     is_option: bool = False  # the value is an option's, or computed from one
+    inherits: bool = False  # set to "none": off, unless a general setting says otherwise
     is_implied: bool = False  # by an import, or by an argument that was left out
     in_parent: bool = False  # made before the present process was spawned, and so lost
     undoes: Setting | None = field(default=None, compare=False)  # the opposite setting that it replaced

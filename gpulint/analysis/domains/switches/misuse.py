@@ -120,7 +120,8 @@ class Misuse(SwitchTracker):
             if world.stored("cudnn").on is False or "nvidia_tf32" in world.slots:
                 return None  # these hide what is stored
         else:
-            old, news = world.stored("old_matmul"), [world.slots.get("matmul", general)]
+            own = world.slots.get("matmul")
+            old, news = world.stored("old_matmul"), [own if own and not own.inherits else general or own]
             if spelling == _PRECISION:  # it looks at the CPU's setting too, and minds only a `tf32`
                 on_cpu = world.slots.get("onednn") or world.slots.get("all")
                 news = [new for new in (*news, on_cpu) if new and new.on]

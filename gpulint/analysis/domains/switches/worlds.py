@@ -63,6 +63,8 @@ class World:
         if self.stored("cudnn").on is False:
             switch = "matmul"  # PyTorch's own convolutions and RNNs are built on it
         own, general = self.slots.get(switch), self.slots.get("cuda_all") or self.slots.get("all")
+        if own and own.inherits and general:
+            return general
         if (
             own
             and own.on is False

@@ -291,7 +291,9 @@ def _meanings(row: SwitchRow, value: Value, setting: Setting) -> Iterator[tuple[
         yield setting, ALWAYS
     for word, when in words or ():
         meaning = row.words.get(str(word))
-        if meaning is not None:
+        if meaning == "inherit or off":
+            yield replace(setting, on=False, inherits=True, guessed=is_guess(when)), when
+        elif meaning is not None:
             new = replace(setting, on=meaning, guessed=is_guess(when)) if isinstance(meaning, bool) else None
             yield new, when
 
