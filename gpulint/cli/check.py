@@ -202,7 +202,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _fixes(changes: dict[str, Change]) -> str:
-    fixes = sum(change.fixes for change in changes.values())
+    fixes = sum(len(change.fixes) for change in changes.values())
     return f"{_counted(fixes, 'finding')} in {_counted(len(changes), 'file')}"
 
 

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from gpulint.analysis.run import analyse
 from gpulint.engine.outcome import Candidate, Outcome, not_analysed, settle
 from gpulint.findings import Edit, Finding, Fix, Place, Severity
-from gpulint.rule import Diagnostic, Label, Rule
+from gpulint.rule import Diagnostic, Label, Rewrite, Rule
+from gpulint.source.outline import outline
 from gpulint.source.project import Project
-from gpulint.source.text import LimitError, SourceError
+from gpulint.source.text import LimitError, SourceError, SourceText
 from gpulint.target import Target
 
 
@@ -83,7 +84,7 @@ def _finding(diagnostic: Diagnostic, anchor: Label, rule: Rule, project: Project
         return project.text(label.span.path).place(label.span.start, label.span.end, label.text)
 
     fix = None
-    if diagnostic.rewrite and anchor is diagnostic.at:
+    if diagnostic.rewrite and anchor is diagnostic.at and not _drops_a_comment(diagnostic.rewrite, project):
         places = map(place, diagnostic.rewrite.replacements)
         edits = tuple(Edit(at.start, at.end, at.label, at.cell) for at in places)
         fix = Fix(edits, diagnostic.rewrite.safe)
@@ -91,3 +92,10 @@ def _finding(diagnostic: Diagnostic, anchor: Label, rule: Rule, project: Project
     severity = diagnostic.severity or rule.severity
     message, help, occurrences = diagnostic.message, diagnostic.help, diagnostic.occurrences
     return Finding(rule.code, severity, message, place(anchor), related, help, fix, occurrences=occurrences)
+
+
+def _drops_a_comment(rewrite: Rewrite, project: Project) -> bool:
+    return any(
+        outline(SourceText(path, project.text(path).text[start:end])).comments
+        for (path, start, end), _ in rewrite.replacements
+    )

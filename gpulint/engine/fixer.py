@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,13 +18,21 @@ from gpulint.source.text import SourceError
 
 _MAX_PASSES = 20  # one fix can overlap another, or bring the next to light
 
-Scope = tuple[str, str]  # a file, and a function in it; "*" for all of it
+
+class FixName(NamedTuple):
+    """Names a fix in a way that holds while other statements change."""
+
+    path: str
+    scope: str
+    code: str
+    fingerprint: str
+    statement: str
 
 
 class Change(NamedTuple):
     before: bytes
     after: bytes
-    fixes: int
+    fixes: tuple[FixName, ...]  # in the order in which they were applied
 
 
 class Plan(NamedTuple):
@@ -36,72 +45,89 @@ class Plan(NamedTuple):
 def plan_fixes(
     linter: Linter, files: Sequence[str], *, unsafe: bool, progress: Progress | None = None
 ) -> Plan:
-    """Fixes until nothing changes. Fixes that break the syntax or bring a new finding are left out."""
-    start = Plan({}, {}, linter, linter.check(files, progress))
-    before = _tally(linter, start.findings)
-    withheld: set[Scope] = set()
-    plan = start
-    while True:
-        plan = _fixed(start, plan.linter, files, withheld, unsafe)
-        faults = [(path, "*", "the fixes do not settle") for path in _next_changes(plan, withheld, unsafe)]
-        faults += [
-            (path, "*" if code in ("GPU001", "GPU002") else scope, f"a fix would have brought a new {code}")
-            for path, scope, code in _tally(plan.linter, plan.findings) - before
-            if path in plan.changes
-        ]
-        if not faults:
-            return plan
-        # Where holding back one function's fixes has not helped, all of the file's are held back.
-        withheld |= {(path, "*" if (path, scope) in withheld else scope) for path, scope, _ in faults}
-        start.refusals.update((path, reason) for path, _, reason in faults)
+    """Fixes until nothing changes. Each fix that breaks the syntax or brings a new finding is left out."""
+    return _Planner(Plan({}, {}, linter, linter.check(files, progress)), unsafe).plan(files)
 
 
-def _fixed(start: Plan, latest: Linter, files: Sequence[str], withheld: set[Scope], unsafe: bool) -> Plan:
-    """`latest` holds the results of earlier attempts, most of which still stand."""
-    plan = start
-    for _ in range(_MAX_PASSES):
-        changes = _next_changes(plan, withheld, unsafe)
-        if not changes:
-            break
-        changes = plan.changes | changes
-        latest = latest.seeing(
-            start.linter.overlays | {path: change.after for path, change in changes.items()}
+class _Planner:
+    def __init__(self, start: Plan, unsafe: bool) -> None:
+        self._start = start
+        self._unsafe = unsafe
+        self._before = _tally(start)
+        self._latest = start.linter  # holds the results of earlier attempts, most of which still stand
+        self._withheld: set[tuple[str, ...]] = set()  # names of fixes, or their beginnings
+
+    def plan(self, files: Sequence[str]) -> Plan:
+        while True:
+            plan = self._fixed(files)
+            faults = self._new_findings(plan)
+            unsettled = self._next_changes(plan)
+            for path, change in unsettled.items():
+                earlier = len(plan.changes[path].fixes) if path in plan.changes else 0
+                self._withheld.update(name[:3] for name in change.fixes[earlier:])
+                plan.refusals[path] = "the fixes do not settle"
+            for path in faults.keys() - unsettled.keys():
+                self._withheld.add(self._culprit(path, plan.changes[path].fixes))
+                plan.refusals[path] = f"a fix would have brought a new {faults[path]}"
+            if not faults and not unsettled:
+                return plan
+
+    def _culprit(self, path: str, fixes: tuple[FixName, ...]) -> tuple[str, ...]:
+        """Finds by bisection the fix that brings the fault; names the file if its own fixes bring none."""
+        index = bisect_left(
+            range(len(fixes)),
+            True,
+            key=lambda last: path in self._new_findings(self._fixed([path], last + 1)),
         )
-        plan = Plan(changes, plan.refusals, latest, latest.check(files))
-    return plan
+        return fixes[index] if index < len(fixes) else (path,)
+
+    def _fixed(self, files: Sequence[str], limit: int | None = None) -> Plan:
+        """`limit` is the most fixes to apply in a file."""
+        start, wanted = self._start, set(files)
+        plan = start._replace(findings=[one for one in start.findings if one.place.filename in wanted])
+        for _ in range(_MAX_PASSES):
+            changes = self._next_changes(plan, limit)
+            if not changes:
+                break
+            changes = plan.changes | changes
+            overlays = start.linter.overlays | {path: change.after for path, change in changes.items()}
+            self._latest = self._latest.seeing(overlays)
+            plan = Plan(changes, plan.refusals, self._latest, self._latest.check(files))
+        return plan
+
+    def _new_findings(self, plan: Plan) -> dict[str, str]:
+        """For each changed file that has one, its code."""
+        return {path: code for path, _, code in _tally(plan) - self._before if path in plan.changes}
+
+    def _next_changes(self, plan: Plan, limit: int | None = None) -> dict[str, Change]:
+        fixable = [one for one in plan.findings if one.fix and (one.fix.safe or self._unsafe)]
+        edits: defaultdict[str, set[Edit]] = defaultdict(set)
+        applied = defaultdict(list, {path: list(change.fixes) for path, change in plan.changes.items()})
+        for finding, identity in zip(fixable, identify(fixable, plan.linter.source), strict=True):
+            path = finding.place.filename
+            name = FixName(path, identity.scope, finding.code, identity.fingerprint, identity.statement)
+            is_wanted = self._withheld.isdisjoint([name[:1], name[:3], name]) and len(applied[path]) != limit
+            if finding.fix and is_wanted and compatible_edits(edits[path], finding.fix):
+                edits[path].update(finding.fix.edits)
+                applied[path].append(name)
+        changes = {}
+        for path, chosen in edits.items():
+            try:
+                current = plan.linter.content(path)
+                if (after := edited(path, current, chosen)) != current:
+                    before = plan.changes[path].before if path in plan.changes else current
+                    changes[path] = Change(before, after, tuple(applied[path]))
+            except SourceError as error:
+                self._withheld.add((path,))
+                plan.refusals[path] = str(error)
+        return changes
 
 
-def _tally(linter: Linter, findings: Sequence[Finding]) -> Counter[tuple[str, str, str]]:
+def _tally(plan: Plan) -> Counter[tuple[str, str, str]]:
     return Counter(
         (finding.place.filename, identity.scope, finding.code)
-        for finding, identity in zip(findings, identify(findings, linter.source), strict=True)
+        for finding, identity in zip(plan.findings, identify(plan.findings, plan.linter.source), strict=True)
     )
-
-
-def _next_changes(plan: Plan, withheld: set[Scope], unsafe: bool) -> dict[str, Change]:
-    fixable = [finding for finding in plan.findings if finding.fix and (finding.fix.safe or unsafe)]
-    edits: defaultdict[str, set[Edit]] = defaultdict(set)
-    counts: Counter[str] = Counter()
-    for finding, identity in zip(fixable, identify(fixable, plan.linter.source), strict=True):
-        path = finding.place.filename
-        if (
-            finding.fix
-            and withheld.isdisjoint([(path, "*"), (path, identity.scope)])
-            and compatible_edits(edits[path], finding.fix)
-        ):
-            edits[path].update(finding.fix.edits)
-            counts[path] += 1
-    changes = {}
-    for path, count in counts.items():
-        try:
-            current = plan.linter.content(path)
-            earlier = plan.changes.get(path, Change(current, current, 0))
-            if (after := edited(path, current, edits[path])) != current:
-                changes[path] = Change(earlier.before, after, earlier.fixes + count)
-        except SourceError as error:
-            withheld.add((path, "*"))
-            plan.refusals[path] = str(error)
-    return changes
 
 
 def write_change(path: str, change: Change) -> None:

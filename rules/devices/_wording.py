@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpulint.analysis.domains.devices.events import Misplaced
 from gpulint.analysis.facts import Facts
+from gpulint.analysis.fix_safety import can_create_on_device
 from gpulint.analysis.model.devices import Device, Origin, OriginKind, SymbolKind
 from gpulint.rule import Diagnostic, Label, Rewrite
 from gpulint.source.text import Span
@@ -87,7 +88,8 @@ def _rewrite(facts: Facts, event: Misplaced) -> Rewrite | None:
     destination = _direct_destination(event)
     if destination and origin.insertion is not None and not origin.omitted_device:
         added = Label(_at(origin.span, origin.insertion), f", device={facts.text(destination)}")
-        return Rewrite((added, Label(event.use._replace(start=origin.span.end), "")), origin.exact)
+        safe = can_create_on_device(facts.project, origin.span, destination)
+        return Rewrite((added, Label(event.use._replace(start=origin.span.end), "")), safe)
     edits = []
     for one in origins:
         if one.insertion is None or not one.suggestion or one.omitted_device or one.span.path != facts.path:

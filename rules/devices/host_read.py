@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domains.devices.events import HostRead
 from gpulint.analysis.facts import Facts
+from gpulint.analysis.fix_safety import array_write, can_copy_to_host
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 
@@ -13,16 +14,27 @@ from . import _wording as wording
 @rule("GPU106", "host-read", Severity.ERROR)
 def host_read(facts: Facts) -> Iterator[Diagnostic]:
     for event in facts.of(HostRead):
-        device, operand = event.device, event.operand
+        device = event.device
         placed_at = device.symbol.span if device.symbol else device.chosen_at
         reader, where = wording.operation(event.reader), wording.whereabouts(device)
+        advice, rewrite = _remedy(facts, event)
         yield Diagnostic(
             f"{reader} needs a tensor on the CPU, and raises when this one is on a GPU",
             Label(event.span, f"given a tensor on {where}"),
             (Label(placed_at, "its device comes from here"),) if placed_at else (),
-            "call `.cpu()` on it first",
+            advice,
             event.via,
-            # `.cpu()` gives back the tensor itself wherever the call worked before.
-            Rewrite((Label(operand._replace(start=operand.end), ".cpu()"),), safe=True) if operand else None,
+            rewrite,
             is_minor=event.is_minor,
         )
+
+
+def _remedy(facts: Facts, event: HostRead) -> tuple[str, Rewrite | None]:
+    operand, advice = event.operand, "call `.cpu()` on it first"
+    if operand is None:
+        return advice, None
+    if write := array_write(facts.project, operand):
+        advice = "assign into the tensor itself; after `.cpu()`, the write would be lost"
+        return advice, Rewrite((Label(write.conversion, ".data"),), write.is_proved)
+    safe = can_copy_to_host(facts.project, operand, event.reader)
+    return advice, Rewrite((Label(operand._replace(start=operand.end), ".cpu()"),), safe)

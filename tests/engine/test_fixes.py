@@ -72,6 +72,33 @@ def test_a_fix_that_brings_a_new_finding_is_left_out_and_the_rest_are_applied(sp
     assert space.read("a.py") == "def f():\n    old_read\ndef g():\n    new_sum\n"
 
 
+@pytest.mark.parametrize("bad", ["old_read", "broken"])
+def test_bad_fixes_hold_back_no_other_in_their_function(space, use_rules, bad):
+    use_rules(
+        pattern_rule("GPU101", r"old_(\w+)", r"new_\1"),
+        pattern_rule("GPU102", "broken", "("),
+        pattern_rule("GPU106", "new_read"),
+    )
+    lines = "def f():\n    {0}_a\n    {1}\n    {0}_b, {0}_c\n    x = {1}\n    {0}_d\n"
+    space.write({"a.py": lines.format("old", bad), "b.py": "old_e\n"})
+    assert "Fixed 5 findings in 2 files" in space.run("--fix").err
+    assert (space.read("a.py"), space.read("b.py")) == (lines.format("new", bad), "new_e\n")
+
+
+def test_a_fix_that_never_settles_holds_back_no_other_rule(space, use_rules):
+    use_rules(pattern_rule("GPU101", r"old\w*", r"\g<0>er"), pattern_rule("GPU102", "bad", "good"))
+    space.write({"a.py": "old\nbad\n"})
+    space.run("--fix")
+    assert space.read("a.py") == "old\ngood\n"
+
+
+def test_no_fix_deletes_a_comment(space, use_rules):
+    use_rules(pattern_rule("GPU101", r"old\([^)]*\)", "new()", safe=False))
+    space.write({"a.py": "old(  # why\n)\nold('#')\n"})
+    space.run("--fix", "--unsafe-fixes")
+    assert space.read("a.py") == "old(  # why\n)\nnew()\n"
+
+
 def test_fixes_that_never_settle_are_left_out(space, use_rules):
     use_rules(pattern_rule("GPU101", r"old\w*", r"\g<0>er"))
     space.write({"a.py": "old\n"})

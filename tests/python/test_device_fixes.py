@@ -26,6 +26,14 @@ HEADER = "import torch\n\n\nclass Net(torch.nn.Module):\n    def forward(self, x
         ("for row in x: row.half()", None, None),  # assigning to `row` would change nothing
         ("x.half(), 0", None, None),
         ("y = (x * 2).detach().numpy()", "y = (x * 2).detach().cpu().numpy()", True),
+        ("y = torch.zeros((len(x) + 1)).to('cuda')", "y = torch.zeros((len(x) + 1), device='cuda')", True),
+        (
+            "y = torch.ones(3).to(**{'device': x.device})",
+            "y = torch.ones(3, device=x.device).to(**{'device': x.device})",
+            False,
+        ),
+        ("y = (torch.ones(3)  # why\n.to(x.device))", None, None),
+        ("x.detach().numpy()[:2] = 0", "x.detach().data[:2] = 0", False),
         ("y = x + torch.FloatTensor(3)", None, None),  # it takes no `device=`
     ],
 )
@@ -40,6 +48,54 @@ def test_fix(tmp_path, line, fixed, safe):
     for edit in sorted(finding.fix.edits, key=lambda edit: edit.start, reverse=True):
         text = text[: edit.start.column - 1] + edit.text + text[edit.end.column - 1 :]
     assert (text.strip(), finding.fix.safe) == (fixed, safe)
+
+
+@pytest.mark.parametrize(
+    ("body", "safe"),
+    [
+        ("d = x.device; return torch.ones(3).to(d)", True),
+        (
+            "d = x.device; y = torch.ones(3).to(d); d = x",
+            False,
+        ),  # `to` takes a tensor, and `device=` does not
+        ("return torch.arange(9, dtype=torch.float32).to(x.device)", True),
+        ("return torch.arange(999, dtype=torch.bfloat16).to(x.device)", False),
+        ("return torch.arange(1, end=9, step=0.1).to(x.device)", False),
+        ("options = {}; return torch.ones(3, **options).to(x.device)", False),
+        # Nothing else holds the tensor.
+        ("y = self.counts * 2; return y.detach().numpy()", True),
+        ("return np.asarray(torch.relu(x))", True),
+        ("y = torch.relu(x); a = y.numpy(); y.add_(1); return a", False),
+        ("y = torch.relu(x); return [y.numpy() for _ in range(2)]", False),
+        ("return torch.relu(x, out=x).numpy()", False),
+        ("return x.detach().view(-1).numpy()", False),
+        # The array is only read.
+        ("return self.counts.detach().numpy().tolist()", True),
+        ("print(x.numpy())", True),
+        ("return self.counts.numpy().sum()", True),
+        ("self.counts.numpy()[:2] = 0", True),
+        ("self.counts.numpy()[::-1] = 0", False),
+        ("self.counts.numpy()[0] += 0.5", False),
+        ("a = self.counts.numpy(); a[0] = 0", False),
+        ("x.numpy().fill(0)", False),
+        ("np.sum(np.ones((2, 3)), axis=0, out=x.numpy())", False),
+        ("print(x.numpy(), x.add_(1))", False),
+        # It may be no tensor.
+        ("return np.asarray(history or self.counts).mean()", None),
+        ("history = self.counts if history is None else history; return np.array(history)", False),
+        ("return np.array(x)", False),
+        ("return np.array(self.elsewhere(x).sum(dim=0))", False),
+    ],
+)
+def test_a_fix_is_safe_only_where_that_is_proved(tmp_path, body, safe):
+    (tmp_path / "net.py").write_text(
+        "import numpy as np\nimport torch\nclass Net(torch.nn.Module):\n"
+        "    def __init__(self):\n        super().__init__()\n"
+        "        self.register_buffer('counts', torch.ones(3))\n"
+        f"    def forward(self, x: torch.Tensor, history=None):\n        {body}\n"
+    )
+    (finding,) = gpulint.check(tmp_path / "net.py", select="GPU1", isolated=True)
+    assert (finding.fix and finding.fix.safe) == safe
 
 
 def help_for(tmp_path, code):

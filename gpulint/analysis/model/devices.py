@@ -64,7 +64,6 @@ class Origin:
     is_empty: bool = False  # it has no elements, and so is often a placeholder
     mirrors: bool = False  # it takes the dtype of a tensor that may be on a GPU, but not its device
     literal: bool = False  # its data is written out in the call
-    exact: bool = False  # made on a GPU, it would be the very same as it is when moved there
     repeated_by: Span | None = None  # the innermost loop around it; or itself, in a module's `forward`
     in_setup: bool = False  # in a constructor, a cached function or a module's top level
     suggestion: str = ""  # an expression, valid there, for the device that the code around it uses

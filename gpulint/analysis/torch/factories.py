@@ -28,8 +28,8 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import FactoryRow, OperationRow
 from gpulint.source.python import nodes
 
-_LEGACY_SIZES = FactoryRow("sizes", placement="host", exact=True)
-_LEGACY_DATA = FactoryRow("shape", placement="host", contents="data", exact=True)
+_LEGACY_SIZES = FactoryRow("sizes", placement="host")
+_LEGACY_DATA = FactoryRow("shape", placement="host", contents="data")
 
 
 def create(vm: Machine, call: Call) -> Value | None:
@@ -106,7 +106,6 @@ def _origin(vm: Machine, call: Call, row: FactoryRow, given: Value | None) -> Or
         mirrors=mirrors,
         is_empty=_has_no_elements(call, row),
         literal=written_out,
-        exact=(row.exact or _counts_integers(call)) and "requires_grad" not in call.keywords,
     )
     if row.placement != "default" and call.name != "torch.normal":
         origin = replace(origin, insertion=None)

@@ -353,3 +353,13 @@ def walk(root: Node | list[Any], only: type[Node] = Node) -> Iterator[Node]:
             pending += [getattr(item, name) for name in _PARTS[type(item)]]
         elif isinstance(item, list):
             pending.extend(item)
+
+
+def children(node: Node) -> Iterator[Node]:
+    """The nodes directly below one, in no set order."""
+    pending: list[Any] = [getattr(node, name) for name in _PARTS[type(node)]]
+    for item in pending:
+        if isinstance(item, Node):
+            yield item
+        elif isinstance(item, list):
+            pending += item

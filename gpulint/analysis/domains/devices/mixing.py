@@ -298,4 +298,5 @@ def _destination_span(call: Call) -> Span | None:
     if call.name != knowledge.METHOD + "to" or not isinstance(node, nodes.Call) or len(node.arguments) != 1:
         return None
     given, is_device = node.arguments[0].value, not isinstance(call.values()[-1], (Tensor, Opaque))
-    return Span(call.span.path, given.start, given.end) if is_device else None
+    is_spread = node.arguments[0].keyword in ("*", "**")
+    return Span(call.span.path, given.start, given.end) if is_device and not is_spread else None
