@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpulint.analysis.domains.switches import SETTING_TRACKERS
 from gpulint.analysis.domains.switches.events import Setting
+from gpulint.analysis.domains.switches.gaps import Gaps
 from gpulint.analysis.domains.switches.harness import Harness
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.facts import Facts
@@ -14,10 +15,11 @@ from gpulint.source.python.modules import lowered
 
 def final_settings(facts: Facts, switches: list[str]) -> dict[str, list[Setting]]:
     """All that each switch can be after the top level; in a test file, as its tests begin."""
-    vm = Interpreter(facts, facts.project.derived(lowered, facts.path), SETTING_TRACKERS)
+    vm = Interpreter(facts, facts.project.derived(lowered, facts.path), (*SETTING_TRACKERS, Gaps))
     vm.notify("entry_started", Entry(None))
     vm.run(vm.top_level.body)
     vm.refresh_budget()
     vm.tracker(Harness).set_up_module()
+    vm.tracker(Gaps).finished()
     worlds = vm.tracker(Switches).worlds.members
     return {switch: [world.setting(switch, facts.target) for world in worlds] for switch in switches}

@@ -93,6 +93,71 @@ def test_states(states, source, flags, changes):
     assert states(source, *flags) == DEFAULTS | on_rocm | changes
 
 
+SETUP = "import sys, torch\nfrom torch.backends import cudnn\n"
+TUNE = "def tune():\n    cudnn.benchmark = True\n"
+TF32 = {"tf32-matmul", "tf32-conv", "tf32-rnn"}
+BENCHMARK = {"cudnn-benchmark"}
+
+
+@pytest.mark.parametrize(
+    ("source", "unknown"),
+    [
+        # Assignments.
+        ("setattr(torch.backends.cuda.matmul, sys.argv[1], True)", {"tf32-matmul"}),
+        ("getattr(torch.backends, sys.argv[1]).benchmark = True", BENCHMARK),
+        ("import yaml\nyaml.configure(torch.backends.cuda)", {"tf32-matmul"}),
+        ("import os\nos.environ[sys.argv[1]] = '0'", TF32),
+        ("import os, json\nos.environ.update(json.load(sys.stdin))", TF32),
+        ("exec(sys.argv[1])", set(DEFAULTS)),
+        ("import argparse\nargparse.ArgumentParser().parse_args().benchmark = True", set()),
+        ("class Job: pass\njob = Job()\njob.benchmark = True\nsetattr(job, sys.argv[1], 1)", set()),
+        # Functions that may have run.
+        (TUNE + "import threading\nthreading.Thread(target=tune).start()", BENCHMARK),
+        (TUNE + "import atexit\natexit.register(lambda: tune())", BENCHMARK),
+        (TUNE + "globals()[sys.argv[1]]()", BENCHMARK),
+        ("import typer\napp = typer.Typer()\n@app.command()\n" + TUNE + "app()", BENCHMARK),
+        (
+            TUNE + "def f0(): tune()\n" + "".join(f"def f{n + 1}(): f{n}()\n" for n in range(20)) + "f20()",
+            BENCHMARK,
+        ),
+        (
+            "import lightning\nclass Tune:\n    def setup(self): cudnn.benchmark = True\n"
+            "lightning.Fabric(callbacks=[Tune()])",
+            BENCHMARK,
+        ),
+        (TUNE, set()),
+        (TUNE + "if False:\n    tune()", set()),
+        (TUNE + "def unused():\n    print(tune)", set()),
+        # Imports.
+        ("import some_toolkit", set(DEFAULTS)),
+        ("from . import main\nfrom .missing import x", set(DEFAULTS)),
+        ("import importlib\nimportlib.import_module(sys.argv[1])", set(DEFAULTS)),
+        ("import some_toolkit\ncudnn.benchmark = False", set(DEFAULTS) - BENCHMARK),
+        ("import importlib, numpy, yaml\nimportlib.import_module('json')", set()),
+        ("from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    import some_toolkit", set()),
+    ],
+)
+def test_what_was_not_followed_is_unknown(states, source, unknown):
+    assert states(SETUP + source) == DEFAULTS | dict.fromkeys(unknown, "unknown")
+
+
+@pytest.mark.parametrize(
+    ("helper", "line"),
+    [
+        ("def (", "unknown  main.py:1:1  import helper was not followed; off without it"),
+        (
+            "import some_toolkit",
+            "unknown  helper.py:1:1  import some_toolkit was not followed; off without it",
+        ),
+        ("import importlib\nimportlib.import_module('tuned')", "on       tuned.py:3:1"),
+        (SETUP + TUNE + "if __name__ == '__main__':\n    print(tune)", "off      default"),
+    ],
+)
+def test_imports_are_followed_through_the_project(run, helper, line):
+    files = {"main.py": "import helper", "helper.py": helper, "tuned.py": SETUP + "cudnn.benchmark = True"}
+    assert f"cudnn-benchmark           {line}" in run(files, "main.py")[1]
+
+
 def test_a_pinned_old_lightning_benchmarks(run):
     files = {
         "main.py": "import pytorch_lightning as pl\npl.Trainer()",
