@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 ROWS = [
     "findings target knowledge runtime",
     "source",
+    "index",
     "analysis.facts",
     "analysis.model",
     "analysis.torch",

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
+from gpulint.index import index_of
 from gpulint.source.project import Project
 from gpulint.source.text import Span
 from gpulint.target import Target
@@ -20,6 +21,7 @@ class Facts:
         self.path = path
         self.project = project
         self.target = target
+        self.index = index_of(project, target)
         self._events: defaultdict[type, dict[Any, None]] = defaultdict(dict)
 
     def add(self, event: Hashable) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.domains.switches import SETTING_TRACKERS
 from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.domains.switches.gaps import Gaps
 from gpulint.analysis.domains.switches.harness import Harness
+from gpulint.analysis.domains.switches.trackers import SETTING_TRACKERS
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.interpret.interpreter import Interpreter

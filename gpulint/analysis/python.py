@@ -1,9 +1,9 @@
-"""Analyses one Python file: chooses the trackers that concern it, and runs the interpreter with them."""
+"""Analyses one Python file: starts, for each entry, the families of trackers that its effects concern."""
 
 from __future__ import annotations
 
 import importlib
-import pkgutil
+from collections.abc import Set
 from functools import cache
 
 from gpulint.analysis import domains
@@ -11,30 +11,48 @@ from gpulint.analysis.facts import Facts
 from gpulint.analysis.interpret import entries
 from gpulint.analysis.interpret.interpreter import Interpreter
 from gpulint.analysis.model.tracker import Tracker
+from gpulint.index import TOP_LEVEL
 from gpulint.knowledge import table
+from gpulint.source.python.limits import check_limits
 from gpulint.source.python.modules import lowered
-from gpulint.source.python.parse import is_valid
-from gpulint.source.search import matches
 
-
-@cache
-def all_trackers() -> tuple[type[Tracker], ...]:
-    """Those that the subpackages list in their `TRACKERS`."""
-    packages = (
-        f"{domains.__name__}.{info.name}" for info in pkgutil.iter_modules(domains.__path__) if info.ispkg
-    )
-    return tuple(
-        tracker for name in packages for tracker in getattr(importlib.import_module(name), "TRACKERS", ())
-    )
+_GPU_WORK = frozenset({"torch", "gpu", "stream", "collective"})
 
 
 def analyse_python(facts: Facts) -> None:
     project, path = facts.project, facts.path
-    source = project.text(path)
-    words = table("libraries")["gpu_projects"]["pattern"]
-    may_matter = matches(words, source.text) or project.mentioning(words, ".py")
-    trackers = [tracker for tracker in all_trackers() if may_matter and tracker.applies(facts)]
-    if not all(tracker.serves_others for tracker in trackers):
-        entries.run(Interpreter(facts, project.derived(lowered, path), trackers))
-    elif not is_valid(source):
+    check_limits(project.text(path).text)
+    plan = _plan(facts)
+    if plan[TOP_LEVEL]:
+        trackers = [one for one in plan[TOP_LEVEL] if one.applies(facts)]
+        entries.run(Interpreter(facts, project.derived(lowered, path), trackers), plan)
+    elif not facts.index.is_parsed(path):
         project.derived(lowered, path)  # raises, unless the syntax is only newer than this Python
+
+
+def _plan(facts: Facts) -> entries.Plan:
+    """The top level runs with every family that any entry needs, as they all start from its state."""
+    effects = facts.index.effects_in(facts.path)
+    role = facts.index.role(facts.path).value
+    in_file = frozenset({role}).union(*effects.values())
+    if _GPU_WORK.isdisjoint(in_file) and not facts.index.imports_any(
+        table("effects")["projects"]["libraries"]
+    ):
+        return {TOP_LEVEL: ()}
+    families = {name: _families(frozenset({role, *own}), in_file) for name, own in effects.items()}
+    families[TOP_LEVEL] = frozenset[str]().union(*families.values())
+    return {name: _trackers(packages) for name, packages in families.items()}
+
+
+@cache
+def _families(entry: Set[str], file: Set[str]) -> frozenset[str]:
+    started = [family for family in domains.FAMILIES if family.concerns(entry, file)]
+    return frozenset(name for family in started for name in (family.package, *family.needs))
+
+
+@cache
+def _trackers(packages: frozenset[str]) -> tuple[type[Tracker], ...]:
+    names = (
+        f"{domains.__name__}.{one.package}.trackers" for one in domains.FAMILIES if one.package in packages
+    )
+    return tuple(tracker for name in names for tracker in importlib.import_module(name).TRACKERS)

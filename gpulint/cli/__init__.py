@@ -38,9 +38,9 @@ def _switches(arguments: Sequence[str]) -> int:
 
 def _run(arguments: list[str]) -> int:
     # Imported here so that an early Ctrl-C is quiet too.
-    from gpulint.engine.startup import quick_imports
+    from gpulint.engine.stack import collector_paused
 
-    with quick_imports():
+    with collector_paused():
         from gpulint.cli import check, rules, terminal
         from gpulint.engine.settings import UsageError
     atexit.register(gc.freeze)  # or Python ends with several passes over all that was imported

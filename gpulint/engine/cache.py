@@ -23,16 +23,28 @@ _PARSERS = ("libcst", "tree_sitter", "tree_sitter_cuda")
 class Result(NamedTuple):
     outcome: Outcome
     evidence: list[str]  # see `Project.evidence`
+    snapshot: str = ""  # of the project, when the index last gave these answers
 
     def saw(self, path: str, content: bytes) -> bool:
         return evidence_of(("text", path), digest(content)) in self.evidence
 
-    def holds(self, project: Project) -> bool:
-        return self.outcome.reproducible and project.confirms(self.evidence)
+    def holds(self, project: Project, target: Target) -> bool:
+        if not self.outcome.reproducible or not project.confirms(self.evidence):
+            return False
+        return bool(self.snapshot and self.snapshot == project.snapshot) or _index_confirms(
+            self.evidence, project, target
+        )
 
     def compact(self) -> Result:
         """Most evidence is common to many files."""
         return self._replace(evidence=list(map(sys.intern, self.evidence)))
+
+
+def _index_confirms(evidence: list[str], project: Project, target: Target) -> bool:
+    from gpulint.engine.stack import with_deep_stack
+    from gpulint.index import index_of  # a run on an unchanged project does without it
+
+    return with_deep_stack(lambda: index_of(project, target).confirms(evidence))
 
 
 @cache
@@ -62,17 +74,21 @@ def load(path: str, project: Project, target: Target) -> Result | None:
     if not stored:
         return None
     try:
-        candidates, evidence = stored
-        result = Result(Outcome(tuple(map(_candidate, candidates))), evidence).compact()
-        return result if result.holds(project) else None
-    except (ValueError, TypeError):
+        candidates, *rest = stored
+        result = Result(Outcome(tuple(map(_candidate, candidates))), *rest).compact()
+        if not result.holds(project, target):
+            return None
+    except (ValueError, TypeError, IndexError):
         return None
+    if project.snapshot not in ("", result.snapshot):
+        save(path, project, target, result := result._replace(snapshot=project.snapshot))
+    return result
 
 
 def save(path: str, project: Project, target: Target, result: Result) -> None:
     if project.store and result.outcome.reproducible:
         candidates = [[_plain_finding(finding), *rest] for finding, *rest in result.outcome.candidates]
-        project.store.save(_key(path, project, target), [candidates, result.evidence])
+        project.store.save(_key(path, project, target), [candidates, *result[1:]])
 
 
 def _key(path: str, project: Project, target: Target) -> str:

@@ -65,7 +65,7 @@ class Examiner:
         # The file's own text comes first, being the likeliest to have changed.
         asked, own = reads.queries(), {("text", path)}
         queries = [*asked & own, *sorted(asked - own)]
-        result = Result(outcome, project.evidence(queries))
+        result = Result(outcome, project.evidence(queries), project.snapshot if project.store else "")
         cache.save(path, project, target, result)
         project.release(queries, _HELD_CHARACTERS)
         return result
@@ -73,7 +73,7 @@ class Examiner:
     def _recall(self, task: Task) -> bool:
         path, target = task
         project, known = self.project(path), self.results.get(task)
-        result = known if known and known.holds(project) else cache.load(path, project, target)
+        result = known if known and known.holds(project, target) else cache.load(path, project, target)
         if result:
             self.results[task] = result
         return result is not None
@@ -85,10 +85,10 @@ class Examiner:
         if alone and not self._options.isolate_crashes:
             yield from ((task, self.examine(task)) for task in tasks)
             return
-        from gpulint.engine.startup import quick_imports
+        from gpulint.engine.stack import collector_paused
         from gpulint.engine.workers import run_in_workers
 
-        with quick_imports():
+        with collector_paused():
             _import_for_workers(path for path, _ in tasks)
         # A fresh one, as it may have to be copied to each worker.
         work = Examiner(self._options._replace(overrides=()), self._overlays).examine

@@ -60,6 +60,7 @@ class Names(frozenset[str]):
     """A set of dotted names."""
 
     @staticmethod
+    @cache
     def of(words: str) -> Names:
         """Those that end in `*` are prefixes."""
         return (_WithPrefixes if "*" in words else Names)(words.split())

@@ -78,10 +78,10 @@ def scan(
     """`extract(text)` for each file, with an empty text for one that cannot be read."""
     stored = store.load(key) if store else None
     known: dict[str, list[Any]] = stored or {}
-    settled = time.time_ns() - _SETTLED_NANOSECONDS
+    now = time.time_ns()
     values, stamped = {}, {}
     for path in paths:
-        stamp = _stamp(path, settled) if store and path not in overlays else None
+        stamp = stamp_of(path, now) if store and path not in overlays else None
         if stamp and path in known and known[path][0] == stamp:
             values[path] = known[path][1]
         else:
@@ -93,12 +93,13 @@ def scan(
     return values
 
 
-def _stamp(path: str, settled: int) -> list[int] | None:
+def stamp_of(path: str, now: int) -> list[int] | None:
+    """`None` for a file that had only just been written at `now`."""
     try:
         status = os.stat(path)
     except OSError:
         return None
-    if max(status.st_mtime_ns, status.st_ctime_ns) > settled:
+    if max(status.st_mtime_ns, status.st_ctime_ns) > now - _SETTLED_NANOSECONDS:
         return None
     return [status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino]
 

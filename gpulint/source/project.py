@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,15 +13,17 @@ from itertools import filterfalse
 from typing import Any, TypeVar, cast
 
 from gpulint.source.files import decode, read_bytes
-from gpulint.source.index import called_names, import_lines, imported_words, run_on_import, scan
+from gpulint.source.index import called_names, import_lines, imported_words, run_on_import, scan, stamp_of
 from gpulint.source.search import matches
 from gpulint.source.store import Store, digest
-from gpulint.source.text import SourceError, SourceText
+from gpulint.source.text import CONFIGURATION_SUFFIXES, NOTEBOOK_SUFFIX, SourceError, SourceText
 from gpulint.source.walk import INSTALL_FOLDERS, ancestors, walk
 
 T = TypeVar("T")
 Query = tuple[str, ...]  # the name of a method of `Project`, then its arguments
 
+INDEX_QUERY = "index"  # its answers come from `gpulint.index`, which also confirms them
+_INDEXED = (".py", NOTEBOOK_SUFFIX, *CONFIGURATION_SUFFIXES)
 _ROOT_MARKERS = ("pyproject.toml", "setup.py", "gpulint.toml", ".git")
 _QUERIES = ("is_file", "importable", "files", "mentioning", "importing", "imports", "calling")
 
@@ -93,6 +96,7 @@ class Project:
         self._derived: dict[tuple[Callable[..., Any], tuple[Hashable, ...]], tuple[Any, Reads]] = {}
         self._import_index: dict[str, list[str]] = {}  # empty until `importing` has had to build it
         self._reads = Reads()
+        self._began = time.time_ns()
 
     @contextmanager
     def recording(self) -> Iterator[Reads]:
@@ -178,6 +182,27 @@ class Project:
 
         return self._ask(("mentioning", pattern, *suffixes), search)
 
+    def containing(self, word: str, *suffixes: str) -> tuple[str, ...]:
+        """Those of `files` whose bytes hold a word. It is not recorded: only the index may ask."""
+        if (key := ("bytes", *suffixes)) not in self._answers:
+            self._answers[key] = {path: self._bytes_or_empty(path) for path in self._listing(suffixes)}
+        if not word.isascii():  # a file may be in any encoding
+            return tuple(self._answers[key])
+        needle = word.encode()
+        return tuple(path for path, content in self._answers[key].items() if needle in content)
+
+    def depend(self, query: Query, fingerprint: str, files: Iterable[str]) -> None:
+        """Records one of the index's answers, and the files behind it that `snapshot` does not cover."""
+        self._fingerprints[query] = fingerprint
+        self._reads.direct.add(query)
+        self._reads.direct.update(("text", path) for path in files)
+
+    @cached_property
+    def snapshot(self) -> str:
+        """Changes with any file that the index may read. Empty where stamps cannot tell that."""
+        stamps = [(path, stamp_of(path, self._began)) for path in self._listing(_INDEXED)]
+        return digest(repr(stamps)) if not self._overlays and all(stamp for _, stamp in stamps) else ""
+
     def importing(self, name: str) -> tuple[str, ...]:
         """The Python files that may have the identifier `name` in an import statement, sorted."""
         return self._ask(("importing", name), lambda: tuple(self._importers.get(name, ())))
@@ -243,10 +268,10 @@ class Project:
         return [evidence_of(query, self.fingerprint(query)) for query in queries]
 
     def confirms(self, evidence: Iterable[str]) -> bool:
-        """Whether every query would be answered as it was."""
+        """Whether every query, but those to the index, would be answered as it was."""
         for item in filterfalse(self._confirmed.__contains__, evidence):
             fingerprint, *query = item.split("\0")
-            if self.fingerprint(tuple(query)) != fingerprint:
+            if query[0] != INDEX_QUERY and self.fingerprint(tuple(query)) != fingerprint:
                 return False
             self._confirmed.add(item)
         return True
@@ -306,6 +331,15 @@ class Project:
         self._saw(path, digest(content))
         return content
 
+    def _bytes_or_empty(self, path: str) -> bytes:
+        """Of a notebook, only the code: its outputs may be very large."""
+        try:
+            if path.endswith(NOTEBOOK_SUFFIX):
+                return decode(path, self._content(path)).text.encode()
+            return self._overlays[path] if path in self._overlays else read_bytes(path)
+        except SourceError:
+            return b""
+
     def _saw(self, path: str, fingerprint: str) -> None:
         """A file that changes between two reads gets a fingerprint that no later run will confirm."""
         earlier = self._fingerprints.setdefault(("text", path), fingerprint)
@@ -328,7 +362,12 @@ class Project:
                 for path in self._overlays
                 if path.startswith(inside) and path.endswith(suffixes) and not os.path.lexists(path)
             )
-            self._answers[key] = tuple(sorted([*filter(os.path.isfile, walk(self.root, suffixes)), *unsaved]))
+            is_indexed = suffixes != _INDEXED and set(suffixes) <= set(_INDEXED)
+            if is_indexed:  # one walk serves them all
+                found = [path for path in self._listing(_INDEXED) if path.endswith(suffixes)]
+            else:
+                found = sorted([*filter(os.path.isfile, walk(self.root, suffixes)), *unsaved])
+            self._answers[key] = tuple(found)
         return cast(tuple[str, ...], self._answers[key])
 
     def _scan(self, name: str, suffixes: tuple[str, ...], extract: Callable[[str], Any]) -> dict[str, Any]:

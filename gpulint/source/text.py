@@ -13,6 +13,7 @@ from gpulint.findings import Place, Position
 HEADER_SUFFIXES = (".cuh", ".h", ".hpp")
 NATIVE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".h", ".hpp", ".hip")
 NOTEBOOK_SUFFIX = ".ipynb"
+CONFIGURATION_SUFFIXES = (".yaml", ".yml", ".toml", ".gin", ".cfg")
 
 
 class Span(NamedTuple):

@@ -1,1 +1,50 @@
 """The families of facts. Each is a set of trackers that ride along with the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Set
+from typing import NamedTuple
+
+
+class Family(NamedTuple):
+    """A package here, whose `trackers` module is imported only when the family first starts.
+
+    `concerns` is given the effects of an entry (see `knowledge/effects.toml`), then those of its whole file.
+    Both also hold the file's role: "library", "program" or "test".
+    """
+
+    package: str
+    concerns: Callable[[Set[str], Set[str]], bool]
+    needs: tuple[str, ...] = ()  # packages whose trackers its own consult
+
+
+def _any(effects: Set[str], words: str) -> bool:
+    return not effects.isdisjoint(words.split())
+
+
+def _devices(entry: Set[str], file: Set[str]) -> bool:
+    has_tensors = "torch" in file or ("tensor" in file and "other_framework" not in file)
+    return has_tensors and _any(entry, "host_tensor host_read dropped_move loop")
+
+
+def _ordering(entry: Set[str], file: Set[str]) -> bool:
+    return _any(file, "stream collective clock custom_op")
+
+
+def _switches(entry: Set[str], file: Set[str]) -> bool:
+    return _any(file, "program test switch comparison compiler")
+
+
+# Hooks run in this order.
+FAMILIES = (
+    Family("custom_ops", _ordering, ("ordering", "devices")),
+    Family("devices", _devices),
+    Family("environment", lambda entry, file: "environment" in file or "program" in file),
+    Family("offsets", lambda entry, file: "offsets" in file, ("devices",)),
+    Family("ordering", _ordering, ("devices",)),
+    Family("pairing", _ordering, ("ordering",)),
+    Family("precision", _switches, ("switches", "devices")),
+    Family("shapes", _switches, ("switches", "precision", "devices")),
+    Family("switches", _switches),
+    Family("unwritten", lambda entry, file: "unwritten" in file, ("devices",)),
+)

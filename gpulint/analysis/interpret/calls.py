@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpulint.analysis.interpret import contexts, decorators, external_calls, instances, shortcuts
-from gpulint.analysis.model import classes, flow
+from gpulint.analysis.interpret import decorators, external_calls, instances, shortcuts
+from gpulint.analysis.model import classes
 from gpulint.analysis.model.frames import DEEPEST_CALL, Frame
 from gpulint.analysis.model.join import join_all
 from gpulint.analysis.model.machine import Machine
@@ -107,7 +107,7 @@ def run_function(
     vm.entered.add(node)
     _bind(vm, function, call)
     vm.notify("function_entered", function, call)
-    result = _run_decorated(vm, function, 0)
+    result = decorators.run_body(vm, function)
     if result is None:
         vm.store.rewind(mark)
     result = result or UNKNOWN
@@ -117,23 +117,6 @@ def run_function(
     vm.frame = caller
     shortcuts.learn(vm, function, call, result, began)
     return external_calls.guess(vm, UNKNOWN, call) if result is UNKNOWN else result
-
-
-def _run_decorated(vm: Machine, function: Function, index: int) -> Value | None:
-    """Runs the body inside those of its decorators that come from torch, which are context managers too."""
-    written = decorators_of(vm, function)
-    position = next((at for at in range(index, len(written)) if written[at].startswith("torch.")), None)
-    if position is None:
-        return flow.function_result(vm, function.node.body)
-    results: list[Value | None] = []
-
-    def body(_: Value) -> bool:
-        results.append(_run_decorated(vm, function, position + 1))
-        return True
-
-    decorator = function.node.decorators[position]
-    contexts.within(vm, vm.evaluate(decorator), vm.span(decorator), body)
-    return results[0]
 
 
 def _bind(vm: Machine, function: Function, call: Call) -> None:

@@ -25,7 +25,7 @@ def within(vm: Machine, manager: Value, span: Span, body: Body) -> bool:
         resume = flow.protected(vm, lambda: body(manager))
         vm.store.write(vm.process, "device", outer)
         return resume()
-    interested = [tracker for tracker in vm.trackers if tracker.context_entered(manager, span)]
+    interested = [hook.__self__ for hook in vm.hooks["context_entered"] if hook(manager, span)]  # type: ignore[attr-defined]
     if not interested:
         return body(manager)
     resume = flow.protected(vm, lambda: body(manager))

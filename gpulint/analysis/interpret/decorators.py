@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from copy import copy
 
+from gpulint.analysis.model import flow
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
@@ -36,3 +37,20 @@ def _apply(vm: Machine, function: Function) -> Value:
                 outcome = vm.call(vm.evaluate(node), Call(vm.span(node), [given], node=node))
                 result = outcome if isinstance(outcome, (Function, Partial)) else result
     return result
+
+
+def run_body(vm: Machine, function: Function, index: int = 0) -> Value | None:
+    """Runs the body inside those of its decorators that come from torch, which are context managers too."""
+    written = decorators_of(vm, function)
+    position = next((at for at in range(index, len(written)) if written[at].startswith("torch.")), None)
+    if position is None:
+        return flow.function_result(vm, function.node.body)
+    results: list[Value | None] = []
+
+    def body(_: Value) -> bool:
+        results.append(run_body(vm, function, position + 1))
+        return True
+
+    decorator = function.node.decorators[position]
+    vm.within(vm.evaluate(decorator), vm.span(decorator), body)
+    return results[0]

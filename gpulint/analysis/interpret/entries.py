@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gpulint.analysis.interpret import invalidation, shortcuts
+from gpulint.analysis.interpret.interpreter import Interpreter
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind, on_gpu, symbolic
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
 from gpulint.analysis.model.store import Cells
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import (
     NONE,
     UNKNOWN,
@@ -44,10 +45,12 @@ from gpulint.source.text import Span
 
 _NAMES_A_DEVICE = re.compile(r"device|cuda|\.to\(")
 _HOST_LIBRARY = re.compile(r"import numpy|from PIL|return_tensors")
+Plan = dict[str, tuple[type[Tracker], ...]]  # the trackers that each definition needs
 Write = tuple[Cells, str, Value]
 
 
-def run(vm: Machine) -> None:
+def run(vm: Interpreter, plan: Plan | None = None) -> None:
+    """Without a plan, every entry runs with all the trackers."""
     top_level = Entry(None)
     vm.notify("entry_started", top_level)
     vm.run(vm.top_level.body)
@@ -56,7 +59,12 @@ def run(vm: Machine) -> None:
     for name in names.rebound_globals(vm, vm.facts.path):
         if invalidation.may_be_stale(vm.top_level.cells.get(name)):
             vm.top_level.cells[name] = Opaque()
-    _run_definitions(vm, _definitions(vm, vm.top_level), None)
+    for definition in _definitions(vm, vm.top_level):
+        trackers = plan.get(definition.node.definition) if plan else None
+        if trackers != ():
+            vm.activate(trackers)
+            _run_definitions(vm, [definition], None)
+    vm.activate(None)
     vm.notify("finished")
 
 
@@ -75,7 +83,7 @@ def _definitions(vm: Machine, scope: LazyScope) -> Iterator[Function | Class]:
                 yield bound
 
 
-def _run_definitions(vm: Machine, definitions: Iterator[Function | Class], instance: Instance | None) -> None:
+def _run_definitions(vm: Machine, definitions: Iterable[Function | Class], instance: Instance | None) -> None:
     for definition in definitions:
         if isinstance(definition, Class):
             _run_class(vm, definition)

@@ -39,6 +39,13 @@ class Interpreter(Machine):
         self._modules_run: Cells = {}
         self.trackers = [make(self) for make in trackers]
         self.hooks = Hooks(self.trackers)
+        self._hooks_of: dict[Many[type] | None, Hooks] = {None: self.hooks}
+
+    def activate(self, kinds: Many[type] | None) -> None:
+        """Only these trackers are told what happens from now on; with `None`, all."""
+        if kinds not in self._hooks_of:
+            self._hooks_of[kinds] = Hooks([one for one in self.trackers if type(one) in (kinds or ())])
+        self.hooks = self._hooks_of[kinds]
 
     def evaluate(self, node: nodes.Expression) -> Value:
         self.steps += 1

@@ -23,5 +23,8 @@ def guard_of(vm: Machine, test: nodes.Expression) -> Guard:
     while isinstance(test, nodes.Unary) and test.operator == "not":
         test, holds = test.operand, not holds
     if isinstance(test, nodes.Comparison) and test.operator in ("is", "is not", "==", "!="):
-        return f"{vm.text(test.left)} == {vm.text(test.right)}", holds == (test.operator in ("is", "=="))
-    return vm.text(test), holds
+        key, agrees = f"{vm.spelling(test.left)} == {vm.spelling(test.right)}", test.operator in ("is", "==")
+    else:
+        key, agrees = vm.spelling(test), True
+    vm.tests.setdefault(key, (test, agrees))
+    return key, holds == agrees

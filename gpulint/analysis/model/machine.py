@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,7 +13,10 @@ from gpulint.analysis.model.frames import Frame, Loop
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.store import Cells, Store
 from gpulint.analysis.model.values import Call, Class, Function, LazyScope, Storage, Value
-from gpulint.source.python import nodes
+from gpulint.index import TOP_LEVEL
+from gpulint.knowledge.torch import Names
+from gpulint.source.python import nodes, syntax
+from gpulint.source.python.modules import lowered
 from gpulint.source.text import LimitError, Span
 
 T = TypeVar("T")
@@ -29,6 +32,7 @@ class Machine(ABC):
     def __init__(self, facts: Facts, module: nodes.Module) -> None:
         self.facts = facts
         self.project = facts.project
+        self.index = facts.index
         self.store = Store()
         self.process: Cells = {}  # the default device and dtype
         self.module = module
@@ -37,6 +41,7 @@ class Machine(ABC):
         self.frame: Frame = Frame(self.top_level)
         self.loops: list[Loop] = []  # of all calls under way, outermost first
         self.guards: frozenset[Guard] = frozenset()  # the outcomes of the branches that led here
+        self.tests: dict[str, tuple[nodes.Expression, bool]] = {}  # for each guard, a test and if it agrees
         self.steps = 0
         self.step_limit = STEPS_PER_ENTRY
         self.last_effect = 0  # the step at which the checked file, or torch, was last involved
@@ -56,6 +61,42 @@ class Machine(ABC):
 
     def span(self, node: nodes.Node) -> Span:
         return tuple.__new__(Span, (self.frame.scope.path, node.start, node.end))  # thrice as fast as `Span`
+
+    def spelling(self, node: nodes.Node) -> str:
+        """An expression without its layout and comments: to compare two, or to show one, never to search."""
+        if (key := (syntax.spelling, node)) not in self.cache:
+            self.cache[key] = syntax.spelling(node)
+        spelt: str = self.cache[key]
+        return spelt
+
+    def features(self, node: nodes.Node) -> frozenset[str]:
+        """What some code uses, as it is written; see `source.python.features`."""
+        if (key := (syntax.features, node)) not in self.cache:
+            self.cache[key] = syntax.features(node)
+        found: frozenset[str] = self.cache[key]
+        return found
+
+    def uses(self, node: nodes.Node, words: str) -> bool:
+        """Whether it has one of the features, of which `*` ends a prefix."""
+        return any(map(Names.of(words).__contains__, self.features(node)))
+
+    def enclosing(self, span: Span) -> list[nodes.Node]:
+        """The nodes that cover a place in any of the project's files, outermost first."""
+        if (key := (syntax.enclosing, span)) not in self.cache:
+            self.cache[key] = syntax.enclosing(self.project.derived(lowered, span.path), span.start, span.end)
+        found: list[nodes.Node] = self.cache[key]
+        return found
+
+    def effects(self, definition: Function | Class) -> list[str]:
+        """What running it may involve, at any depth of calls; see `knowledge/effects.toml`."""
+        return self.index.effects(definition.scope.path, definition.node.definition or TOP_LEVEL)
+
+    def tests_passed(self, guards: Iterable[Guard] | None = None) -> list[tuple[nodes.Expression, bool]]:
+        """The tests behind `guards`, or behind the present path, each with its outcome and with no `not`."""
+        return [
+            (self.tests[key][0], holds == self.tests[key][1])
+            for key, holds in sorted(self.guards if guards is None else guards)
+        ]
 
     def text(self, node: nodes.Node) -> str:
         return self.text_of(self.frame.scope.path)[node.start : node.end]

@@ -29,8 +29,6 @@ class Entry:
 
 
 class Tracker:
-    serves_others = False  # it reports nothing itself, so it is no reason to run the interpreter
-
     def __init__(self, vm: Machine) -> None:
         self.vm = vm
         self.cells: Cells = {}

@@ -19,6 +19,8 @@ def lower(source: SourceText) -> nodes.Module:
 
 
 class _Lowering(ExpressionLowering):
+    _in_function = False
+
     def block(self, suite: Any) -> list[Statement]:
         lowered: list[Statement] = []
         for node in suite.body:
@@ -220,17 +222,17 @@ class _Lowering(ExpressionLowering):
         return body
 
     def _lower_Try(self, node: Any) -> list[Statement]:
-        start, body, handlers = self.take("try"), self.block(node.body), []
+        start, body, handlers, caught = self.take("try"), self.block(node.body), [], []
         for handler in node.handlers:
             self.take("except")
-            self.optional(handler.type)
+            caught.append(self.optional(handler.type))
             if handler.name:
                 self.take("as")
                 self._dotted(handler.name.name)
             handlers.append(self.block(handler.body))
         body += self._clause(node.orelse, "else")
         final = self._clause(node.finalbody, "finally")
-        return [nodes.Try(start, self.cursor.offset, body, handlers, final)]
+        return [nodes.Try(start, self.cursor.offset, body, handlers, caught, final)]
 
     _lower_TryStar = _lower_Try
 
@@ -247,7 +249,7 @@ class _Lowering(ExpressionLowering):
         returns = self.optional(node.returns and node.returns.annotation)
         outer_paths, outer_yields = self.paths, self.yields
         self.paths, self.yields = set(), False
-        body = self.block(node.body)
+        definition, body = self._definition(name, node.body, is_function=True)
         function = nodes.Function(
             start,
             self.cursor.offset,
@@ -258,6 +260,7 @@ class _Lowering(ExpressionLowering):
             body,
             sorted(self.paths),
             self.yields,
+            definition,
         )
         outer_paths |= self.paths
         self.paths, self.yields = outer_paths, outer_yields
@@ -266,8 +269,14 @@ class _Lowering(ExpressionLowering):
     def _lower_ClassDef(self, node: Any) -> list[Statement]:
         start, name, decorators = self._header(node, "class")
         arguments = self.arguments([*node.bases, *node.keywords])
-        bases, body = (
-            [argument.value for argument in arguments if not argument.keyword],
-            self.block(node.body),
-        )
-        return [nodes.Class(start, self.cursor.offset, name, bases, decorators, body)]
+        bases = [argument.value for argument in arguments if not argument.keyword]
+        definition, body = self._definition(name, node.body, is_function=False)
+        return [nodes.Class(start, self.cursor.offset, name, bases, decorators, body, definition)]
+
+    def _definition(self, name: str, suite: Any, *, is_function: bool) -> tuple[str, list[Statement]]:
+        outer = self.definition, self._in_function
+        if not self._in_function:
+            self.definition, self._in_function = f"{self.definition}.{name}".lstrip("."), is_function
+        result = self.definition, self.block(suite)
+        self.definition, self._in_function = outer
+        return result

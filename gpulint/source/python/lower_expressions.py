@@ -39,6 +39,7 @@ class ExpressionLowering:
         self.take = self.cursor.take
         self.paths: set[str] = set()  # of the function being lowered
         self.yields = False
+        self.definition = ""  # the qualified name of the one being lowered
         self._outer_start = 0  # of the last expression, with its parentheses
         self._handlers: dict[type, Callable[[Any], Expression]] = {}
 
@@ -301,7 +302,9 @@ class ExpressionLowering:
         end = self.cursor.offset
         body: list[nodes.Statement] = [nodes.Return(value.start, end, value)]
         return nodes.Lambda(
-            start, end, nodes.Function(start, end, "<lambda>", parameters, [], None, body, paths, False)
+            start,
+            end,
+            nodes.Function(start, end, "<lambda>", parameters, [], None, body, paths, False, self.definition),
         )
 
     def _lower_NamedExpr(self, node: Any) -> Expression:

@@ -181,6 +181,7 @@ class Function(Statement):
     statements: list[Statement] | Callable[[], list[Statement]]  # read through `body`
     paths: list[str]  # of every attribute in the body and below it; with a final "=" where one is assigned
     is_generator: bool
+    definition: str  # its name in the index: that of the outermost function or the method that it is in
 
     @property
     def body(self) -> list[Statement]:
@@ -201,6 +202,7 @@ class Class(Statement):
     bases: list[Expression]
     decorators: list[Expression]
     body: list[Statement]
+    definition: str  # as for a function
 
 
 @dataclass(slots=True, eq=False)
@@ -310,6 +312,7 @@ class With(Statement):
 class Try(Statement):
     body: list[Statement]  # with the `else` block at its end
     handlers: list[list[Statement]]
+    caught: list[Expression | None]  # what each handler names
     final: list[Statement]
 
 
@@ -341,6 +344,15 @@ def path_of(node: Expression | None) -> str:
 def callee_or_self(node: Expression) -> Expression:
     """What a decorator names, whether or not it takes arguments."""
     return node.callee if isinstance(node, Call) else node
+
+
+def children(node: Node) -> Iterator[Node]:
+    pending: list[Any] = [getattr(node, name) for name in reversed(_PARTS[type(node)])]
+    while pending:
+        if isinstance(item := pending.pop(), list):
+            pending += reversed(item)
+        elif item is not None:
+            yield item
 
 
 def walk(root: Node | list[Any], only: type[Node] = Node) -> Iterator[Node]:

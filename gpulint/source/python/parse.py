@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
-import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpulint.source.python.limits import check_limits
 from gpulint.source.text import LimitError, SourceError, SourceText
@@ -16,7 +13,6 @@ from gpulint.source.text import LimitError, SourceError, SourceText
 if TYPE_CHECKING:
     import libcst
 
-_PATCHING = threading.Lock()
 _PARSER_PROSE = re.compile(r"^(?:parser|tokenizer) error: (?:error at \d+:\d+: )?| at byte range \d+\.\.\d+")
 
 
@@ -26,8 +22,9 @@ def parse(source: SourceText) -> libcst.Module:
 
     check_limits(source.text)
     try:
-        with _unvalidated(libcst.CSTNode):
-            return libcst.parse_module(source.text)
+        return libcst.parse_module(source.text)
+    except libcst.CSTValidationError as error:
+        raise _syntax_error(source, str(error), 1, 1) from error
     except libcst.ParserSyntaxError as error:
         message = _PARSER_PROSE.sub("", error.message)
         if "too many indent" in message:
@@ -35,31 +32,18 @@ def parse(source: SourceText) -> libcst.Module:
         raise _syntax_error(source, message, error.raw_line, error.raw_column + 1) from error
 
 
-def is_valid(source: SourceText) -> bool:
-    """Whether this Python accepts the text: five times as fast as `parse`, where no tree is needed."""
-    check_limits(source.text)
+def python_tree(text: str) -> ast.Module | None:
+    """The tree of Python's own parser, which is five times as fast; `None` if it refuses the text."""
     try:
-        _compile(source.text)
+        return _compile(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
+        return None
 
 
-@contextmanager
-def _unvalidated(node_class: Any) -> Iterator[None]:
-    """LibCST checks each new node, for the sake of hand-built trees. That is a quarter of a parse."""
-    with _PATCHING:
-        validate, node_class.__post_init__ = node_class.__post_init__, lambda node: None
-        try:
-            yield
-        finally:
-            node_class.__post_init__ = validate
-
-
-def _compile(text: str) -> None:
+def _compile(text: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        ast.parse(text)
+        return ast.parse(text)
 
 
 def _syntax_error(source: SourceText, message: str, row: int, column: int) -> SourceError:

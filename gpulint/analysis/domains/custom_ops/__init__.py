@@ -1,8 +1,1 @@
 """Facts about kernels that PyTorch does not launch itself: on which stream they run, and on what."""
-
-from gpulint.analysis.domains.custom_ops.arrays import Cupy, Kernels
-from gpulint.analysis.domains.custom_ops.engines import Engines
-from gpulint.analysis.domains.custom_ops.extensions import Extensions
-from gpulint.analysis.domains.custom_ops.launching import Launching
-
-TRACKERS = (Launching, Extensions, Cupy, Kernels, Engines)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gpulint.analysis.domains.devices.events import Outcome
-from gpulint.analysis.domains.devices.exposure import DeviceTracker
 from gpulint.analysis.domains.devices.mixing import Mixing
 from gpulint.analysis.model.devices import on_gpu
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, Tensor, accelerator_among, is_none, leaves
 from gpulint.knowledge import table
 from gpulint.source.project import Project
@@ -14,7 +14,7 @@ _PREFIX = "torch.distributed."
 _NCCL = r"""[^)]*["']nccl["']\s*[,)]"""
 
 
-class HostCollectives(DeviceTracker):
+class HostCollectives(Tracker):
     def escaped(self, call: Call) -> None:
         if not call.name.startswith(_PREFIX):
             return

@@ -17,8 +17,6 @@ from gpulint.source.text import Span
 
 
 class Costs(Tracker):
-    serves_others = True
-
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         # For each function, its waits and those of its helpers: the wait, then the call.

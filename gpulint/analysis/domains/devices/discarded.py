@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpulint.analysis.domains.devices.events import DiscardedMove
-from gpulint.analysis.domains.devices.exposure import DeviceTracker
 from gpulint.analysis.model.devices import DeviceKind, SymbolKind
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, DeviceValue, Opaque, Tensor, Value
 from gpulint.knowledge import table
 from gpulint.source.python import nodes
@@ -17,7 +17,7 @@ _MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as", "pin_memory"})
 _CLOCKS = ("time.time", "perf_counter", "elapsed_time", "default_timer")
 
 
-class DiscardedMoves(DeviceTracker):
+class DiscardedMoves(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._last: Call | None = None

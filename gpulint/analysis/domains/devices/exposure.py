@@ -12,7 +12,6 @@ from functools import cached_property
 
 from gpulint.analysis.domains import nearby
 from gpulint.analysis.domains.devices import purpose
-from gpulint.analysis.facts import Facts
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.bindings import is_main_guard
 from gpulint.analysis.model.devices import Device, DeviceKind, DeviceSymbol, SymbolKind
@@ -39,21 +38,12 @@ from gpulint.source.search import matches
 from gpulint.source.text import Span
 from gpulint.target import covers
 
-_TENSOR_WORDS = ("Tensor", "device", "cuda", ".to(", ".grad", "def forward")
 _DEEPEST_SETUP = 3  # helpers below a constructor
 _DATASET = re.compile(r"class \w+\([^)]*Dataset\b")
 _SETS_DEFAULT = r"""set_default_device\((?!\s*(?:["']cpu|None))|set_default_tensor_type\([^)]*cuda"""
 
 
-class DeviceTracker(Tracker):
-    @classmethod
-    def applies(cls, facts: Facts) -> bool:
-        return facts.project.derived(_handles_tensors, facts.path)
-
-
 class Exposure(Tracker):
-    serves_others = True
-
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.read_on_host: set[DeviceSymbol] = set()  # parameters that reach NumPy or the like
@@ -257,13 +247,6 @@ class Exposure(Tracker):
 
 
 _ACTIONS = (nodes.Evaluate, nodes.For, nodes.While)
-
-
-def _handles_tensors(project: Project, path: str) -> bool:
-    text = project.text_or_empty(path)
-    is_other_framework = "import tensorflow" in text or "import jax" in text
-    words = ("torch.", "import torch", "from torch") + (() if is_other_framework else _TENSOR_WORDS)
-    return any(word in text for word in words)
 
 
 def _names_a_gpu(project: Project, path: str) -> bool:

@@ -16,8 +16,6 @@ from gpulint.source.text import Span
 
 
 class HostPaths(Tracker):
-    serves_others = True
-
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._ways_onto_gpu: set[Guard] = set()  # outcomes of tests under which something was put there

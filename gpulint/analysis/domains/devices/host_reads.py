@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 
 from gpulint.analysis.domains.devices.events import HostRead
-from gpulint.analysis.domains.devices.exposure import DeviceTracker, Exposure
+from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.domains.devices.host_paths import HostPaths
 from gpulint.analysis.model.devices import Device, SymbolKind
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import SOME, Call, Instance, Opaque, Tensor, Value, leaves
 from gpulint.analysis.torch import arrays
 from gpulint.knowledge import table
@@ -22,7 +22,7 @@ from gpulint.source.text import Span
 _MODEL_WORDS = re.compile(r"detach|no_grad|\.device\b")
 
 
-class HostReads(DeviceTracker):
+class HostReads(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._candidates: list[tuple[HostRead, nodes.Function | None]] = []

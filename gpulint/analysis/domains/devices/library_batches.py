@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpulint.analysis.domains.devices.exposure import DeviceTracker
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, OriginKind, on_host
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     UNKNOWN,
     Call,
@@ -25,7 +25,7 @@ _ENCODING = "<encoding>"  # a key among the members of a tokenizer's result
 _COMPOSED = "torchvision.transforms.Compose()"
 
 
-class LibraryBatches(DeviceTracker):
+class LibraryBatches(Tracker):
     def called(self, call: Call, result: Value) -> Value:
         if isinstance(call.receiver, Opaque) and call.name.endswith((".to", ".cuda", ".update")):
             _forget(call.receiver)

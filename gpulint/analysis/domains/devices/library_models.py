@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.devices.events import Outcome
-from gpulint.analysis.domains.devices.exposure import DeviceTracker
 from gpulint.analysis.domains.devices.mixing import Mixing
 from gpulint.analysis.model.devices import Device, OriginKind, on_host
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, External, Fact, Opaque, Tensor, Value, leaves
 from gpulint.analysis.torch import factories
 from gpulint.knowledge import torch as knowledge
@@ -26,7 +25,7 @@ class _Placed(Fact):
         return self if other and other.device.where is self.device.where else None
 
 
-class LibraryModels(DeviceTracker):
+class LibraryModels(Tracker):
     """`cells` holds where each model is, by the call that built it."""
 
     def entry_started(self, entry: Entry) -> None:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from gpulint.analysis.domains.devices import costs, loop_uses, purpose
 from gpulint.analysis.domains.devices.events import LoopRead, Waste
-from gpulint.analysis.domains.devices.exposure import DeviceTracker, Exposure
+from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, SymbolKind
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, Fact, Opaque, Scalar, Storage, Tensor, Value
 from gpulint.analysis.torch import indexing, parameters
 from gpulint.source.python import nodes
@@ -42,7 +43,7 @@ class _Pass:
     is_outer: bool = False  # it holds another loop, whose work dwarfs one read
 
 
-class LoopReads(DeviceTracker):
+class LoopReads(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._running: defaultdict[Loop, _Pass] = defaultdict(_Pass)

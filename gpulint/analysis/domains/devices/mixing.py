@@ -8,14 +8,14 @@ from dataclasses import replace
 from gpulint.analysis.domains.devices import purpose
 from gpulint.analysis.domains.devices.costs import Costs
 from gpulint.analysis.domains.devices.events import BareFactory, Misplaced, Outcome
-from gpulint.analysis.domains.devices.exposure import DeviceTracker, Exposure
+from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.domains.devices.host_paths import HostPaths
 from gpulint.analysis.domains.devices.weighing import Meeting, Scales
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, DeviceKind, Guard, Origin, OriginKind, SymbolKind, on_host
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import (
     ELLIPSIS,
     Call,
@@ -38,7 +38,7 @@ from gpulint.source.text import Span
 _TENSOR_TESTS = (("isinstance", ", Tensor)"), ("is_tensor", ")"))
 
 
-class Mixing(DeviceTracker):
+class Mixing(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._meetings: dict[tuple[object, ...], Meeting] = {}

@@ -1,5 +1,1 @@
 """Facts about the cumulative sequence offsets that variable-length attention takes."""
-
-from gpulint.analysis.domains.offsets.tracking import Offsets
-
-TRACKERS = (Offsets,)

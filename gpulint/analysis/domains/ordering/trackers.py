@@ -1,0 +1,28 @@
+"""The family's trackers, in the order in which their hooks run."""
+
+from gpulint.analysis.domains.ordering.clocks import Clocks
+from gpulint.analysis.domains.ordering.collectives import Collectives
+from gpulint.analysis.domains.ordering.handover import Handover
+from gpulint.analysis.domains.ordering.hazards import Hazards
+from gpulint.analysis.domains.ordering.indirect import Indirect
+from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
+from gpulint.analysis.domains.ordering.memory import Memory
+from gpulint.analysis.domains.ordering.streams import Streams
+from gpulint.analysis.domains.ordering.timeline import Timeline
+from gpulint.analysis.domains.ordering.untyped import Untyped
+from gpulint.analysis.domains.ordering.work import Operations
+
+# Hooks run in this order: `Memory` names the buffers that the others use, and `Hazards` reports last.
+TRACKERS = (
+    Memory,
+    Timeline,
+    Streams,
+    Operations,
+    Untyped,
+    Collectives,
+    Indirect,
+    Lifetimes,
+    Clocks,
+    Handover,
+    Hazards,
+)

@@ -1,0 +1,190 @@
+"""The project index: what the analysis may ask about callers and other files, without interpreting them.
+
+It is built lazily, from one parsed record a file. A cached result rests on the answers that it was given,
+not on the files behind them, so an edit elsewhere seldom makes it stale.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from gpulint.index.callgraph import Caller, CallGraph
+from gpulint.index.effects import Effects
+from gpulint.index.modules import Modules, Symbol
+from gpulint.index.reach import Rate, Reach, Reachability
+from gpulint.index.records import MAIN, TOP_LEVEL
+from gpulint.index.roles import Role, is_test_name, role_of
+from gpulint.knowledge.torch import Names
+from gpulint.source.project import INDEX_QUERY, Project
+from gpulint.source.store import digest
+from gpulint.target import Target
+
+__all__ = [
+    "MAIN",
+    "TOP_LEVEL",
+    "Caller",
+    "Index",
+    "Rate",
+    "Reach",
+    "Role",
+    "Symbol",
+    "index_of",
+    "is_test_name",
+]
+
+T = TypeVar("T")
+P = ParamSpec("P")
+_QUESTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def _question(work_out: Callable[Concatenate[Index, P], T]) -> Callable[Concatenate[Index, P], T]:
+    """Its arguments are strings, given by position, and its answer has a `repr` that is always the same."""
+    _QUESTIONS[work_out.__name__] = work_out
+
+    @wraps(work_out)
+    def ask(self: Index, /, *arguments: Any, **_: Any) -> Any:
+        return self.answer(work_out.__name__, *arguments)
+
+    return ask
+
+
+class Index:
+    """Definitions are named as in `Symbol`. `words` are features, of which `*` ends a prefix."""
+
+    def __init__(self, project: Project, target: Target) -> None:
+        self._project, self._target = project, target
+        self._key = digest(repr(target))[:8]
+        self._modules = Modules(project, target.source_roots)
+        self._graph = CallGraph(self._modules)
+        self._reachability = Reachability(self._modules, self._graph, self.role)
+        self._answers: dict[tuple[str, ...], tuple[Any, str]] = {}
+
+    def answer(self, question: str, *arguments: str) -> Any:
+        key = question, *arguments
+        if key not in self._answers:
+            with self._project.recording():
+                found = _QUESTIONS[question](self, *arguments)
+            self._answers[key] = found, digest(repr(found))[:12]
+        found, fingerprint = self._answers[key]
+        self._project.depend((INDEX_QUERY, self._key, *key), fingerprint, self._modules.unlisted)
+        return found
+
+    def confirms(self, evidence: Iterable[str]) -> bool:
+        """Whether the questions among a result's evidence would be answered as they were."""
+        for fingerprint, kind, *query in (item.split("\0") for item in evidence):
+            if kind == INDEX_QUERY:
+                if query[1] not in _QUESTIONS:
+                    return False
+                self.answer(*query[1:])
+                if self._answers[tuple(query[1:])][1] != fingerprint:
+                    return False
+        return True
+
+    @_question
+    def is_parsed(self, path: str) -> bool:
+        """Whether the Python that runs gpulint accepts the file."""
+        return self._modules.record(path).is_parsed
+
+    @_question
+    def role(self, path: str) -> Role:
+        return role_of(self._modules, path)
+
+    @_question
+    def effects(self, path: str, name: str) -> list[str]:
+        """The rows of `effects.toml` that running a definition may involve, at any depth of calls."""
+        return self._effects.of(Symbol(path, name))
+
+    @_question
+    def effects_in(self, path: str) -> dict[str, list[str]]:
+        """The effects of each definition in a file."""
+        return {one.name: self._effects.of(one) for one in self._modules.symbols(path)}
+
+    @_question
+    def callers(self, path: str, name: str) -> list[Caller]:
+        """Where a definition is called or passed on. A method is known by its name alone."""
+        return self._graph.callers(Symbol(path, name))
+
+    @_question
+    def reached(self, path: str, name: str) -> Reach:
+        return self._reachability.of(Symbol(path, name))
+
+    @_question
+    def importers(self, path: str) -> tuple[str, ...]:
+        return self._modules.importers(path)
+
+    @_question
+    def imported(self, path: str) -> tuple[str, ...]:
+        """The project files that a file's imports run, wherever those stand in it."""
+        return self._modules.imported(path)
+
+    @_question
+    def imports_any(self, libraries: str) -> bool:
+        """Whether some file of the project imports one of the libraries."""
+        modules = self._modules
+        return any(
+            one.module.partition(".")[0] == name
+            for name in libraries.split()
+            for path in modules.nominated(name)
+            for one in modules.record(path).imports
+        )
+
+    @_question
+    def entry_points(self, path: str) -> list[str]:
+        """The files that lead to a file through imports and that nothing imports; or the file itself."""
+        found = [path]
+        for file in found:
+            found += [one for one in self._modules.importers(file) if one not in found]
+        return sorted(file for file in found if not self._modules.importers(file)) or [path]
+
+    @_question
+    def lineage(self, path: str, name: str) -> tuple[Symbol, ...]:
+        """A class and its ancestors."""
+        return self._modules.lineage(Symbol(path, name))
+
+    @_question
+    def users(self, path: str, words: str) -> list[str]:
+        """The definitions in a file whose own code has one of the features."""
+        return [one.name for one in self._users(path, Names.of(words))]
+
+    @_question
+    def users_anywhere(self, words: str) -> list[Symbol]:
+        """The same over the whole project. Each word's last name nominates files, so it should be rare."""
+        needles = (
+            word.rstrip("*=").partition("=")[0].rpartition(".")[2].lstrip('"') for word in words.split()
+        )
+        files = sorted({file for needle in needles for file in self._modules.nominated(needle)})
+        return [one for file in files for one in self._users(file, Names.of(words))]
+
+    @_question
+    def named(self, name: str) -> list[Symbol]:
+        """The project's functions, methods and classes with this last name."""
+        files = self._modules.nominated(" " + name)
+        return [one for file in files for one in self._modules.symbols(file) if one.last_name == name]
+
+    @_question
+    def built_extensions(self) -> list[str]:
+        """The dotted names in the code of a `setup.py` that makes extensions, which include theirs."""
+        files = (path for path in self._project.files(".py") if os.path.basename(path) == "setup.py")
+        features = (self._modules.features(one) for path in files for one in self._modules.symbols(path))
+        building = (each for each in features if any("extension" in word.lower() for word in each))
+        names = {word[1:] for each in building for word in each if word[0] == '"'}
+        return sorted(name for name in names if all(map(str.isidentifier, name.split("."))))
+
+    def _users(self, path: str, words: Names) -> list[Symbol]:
+        symbols = self._modules.symbols(path)
+        return [one for one in symbols if any(map(words.__contains__, self._modules.features(one)))]
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(
+            self._modules,
+            self._target.default_stream_ops + self._target.own_stream_ops,
+            self.built_extensions(),
+        )
+
+
+def index_of(project: Project, target: Target) -> Index:
+    return project.derived(Index, target)

@@ -1,0 +1,100 @@
+"""Who refers to a definition. A function or class is resolved through imports; a method goes by its name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from gpulint.index.modules import Modules, Symbol
+from gpulint.index.records import CALLED, DECORATES, IN_LOOP, IN_TRAINING_LOOP, ON_SELF, Reference
+
+_INHERITS = 1 << 10
+
+
+class Caller(NamedTuple):
+    symbol: Symbol
+    flags: int
+    passed_as: str  # the keyword under which it is an argument, or else the last name of the callee
+    row: int
+
+    @property
+    def calls(self) -> bool:
+        return bool(self.flags & (CALLED | DECORATES))
+
+    @property
+    def inherits(self) -> bool:
+        return bool(self.flags & _INHERITS)
+
+    @property
+    def in_loop(self) -> bool:
+        return bool(self.flags & IN_LOOP)
+
+    @property
+    def in_training_loop(self) -> bool:
+        return bool(self.flags & IN_TRAINING_LOOP)
+
+
+class CallGraph:
+    def __init__(self, modules: Modules) -> None:
+        self._modules = modules
+        self.callers = cache(self._callers)
+        self._by_name = cache(self._references_by_name)
+
+    def _callers(self, symbol: Symbol) -> list[Caller]:
+        found = self._of_method(symbol, symbol.parent) if symbol.parent else self._of_global(symbol)
+        return sorted({Caller(user, *reference[1:]) for user, reference in found if user != symbol})
+
+    def _of_global(self, symbol: Symbol) -> Iterator[tuple[Symbol, Reference]]:
+        modules, names = self._modules, [symbol.name]
+        for name in names:
+            for path in modules.nominated(name):
+                record = modules.record(path)
+                aliases = [
+                    bound for bound, each in record.names.items() if any(one.name == name for one in each)
+                ]
+                for user, reference in self._by_name(path).get(name, ()):
+                    if reference.name[0] != "." and symbol in modules.resolve(path, reference.name):
+                        yield user, reference
+                        aliases += [user.name] * (
+                            reference.name in record.definitions[user.name].bases and not reference.flags
+                        )
+                names += [
+                    one
+                    for one in dict.fromkeys(aliases)
+                    if one not in names and symbol in modules.resolve(path, one)
+                ]
+
+    def _of_method(self, method: Symbol, cls: Symbol) -> Iterator[tuple[Symbol, Reference]]:
+        modules, name = self._modules, method.last_name
+        for path in modules.nominated("." + name):
+            for user, reference in self._by_name(path).get(name, ()):
+                if reference.flags & ON_SELF:
+                    owner = user.parent
+                    matches = owner is not None and (
+                        cls in modules.lineage(owner) or owner in modules.lineage(cls)
+                    )
+                elif reference.name[0] == ".":
+                    matches = True
+                else:
+                    found = modules.resolve(path, reference.name)
+                    matches = not found or any(one.path and self._may_hold(one, cls) for one in found)
+                if matches:
+                    yield user, reference
+
+    def _may_hold(self, owner: Symbol, cls: Symbol) -> bool:
+        definition = self._modules.definition(owner)
+        return definition is not None and (
+            definition.kind == "variable" or cls in self._modules.lineage(owner)
+        )
+
+    def _references_by_name(self, path: str) -> dict[str, list[tuple[Symbol, Reference]]]:
+        found: dict[str, list[tuple[Symbol, Reference]]] = {}
+        for name, definition in self._modules.record(path).definitions.items():
+            bases = (
+                Reference(base, _INHERITS, "", 0) for base in definition.bases if definition.kind == "class"
+            )
+            for reference in (*definition.references, *bases):
+                for part in filter(None, reference.name.split(".")):
+                    found.setdefault(part, []).append((Symbol(path, name), reference))
+        return found

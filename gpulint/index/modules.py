@@ -1,0 +1,174 @@
+"""The records of a project's files, and what the names in them stand for."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from gpulint.index import records
+from gpulint.index.records import Definition, Import, Record
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.project import Project
+from gpulint.source.python import imports
+from gpulint.source.python.imports import Location
+from gpulint.source.text import NOTEBOOK_SUFFIX
+
+SUFFIXES = (".py", NOTEBOOK_SUFFIX)
+_BUILTINS = frozenset(dir(builtins))
+
+
+class Symbol(NamedTuple):
+    """A definition in the project; or, with no path, a name from another library."""
+
+    path: str
+    name: str
+
+    @property
+    def parent(self) -> Symbol | None:
+        """The class of a method."""
+        return Symbol(self.path, self.name.rpartition(".")[0]) if "." in self.name else None
+
+    @property
+    def last_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+
+class Modules:
+    """Each answer depends on the project alone, never on what was asked before."""
+
+    def __init__(self, project: Project, source_roots: tuple[str, ...]) -> None:
+        self.project = project
+        self.unlisted: set[str] = set()  # files that were read, but that a walk of the project does not find
+        self._source_roots = source_roots
+        self.record = cache(self._record)
+        self.resolve = cache(self._resolve)
+        self.lineage = cache(self._lineage)
+        self.members = cache(self._members)
+        self.features = cache(self._features)
+        self.importers = cache(self._importers)
+        self.imported = cache(self._imported)
+        self._resolver = cache(lambda path: imports.Resolver(project, path, source_roots))
+        self._listed = cache(lambda: frozenset(project.files(*SUFFIXES)))
+
+    def definition(self, symbol: Symbol) -> Definition | None:
+        return self.record(symbol.path).definitions.get(symbol.name) if symbol.path else None
+
+    def symbols(self, path: str) -> list[Symbol]:
+        return [Symbol(path, name) for name in self.record(path).definitions]
+
+    def nominated(self, word: str) -> tuple[str, ...]:
+        """The files that are worth parsing for a word. Only a record is evidence."""
+        return self.project.containing(word, *SUFFIXES)
+
+    def _record(self, path: str) -> Record:
+        project, store = self.project, self.project.store
+        if store is None:
+            return records.record_of(project.text_or_empty(path))
+        if path not in self._listed():
+            self.unlisted.add(path)
+        key, content = f"record {path}", project.fingerprint(("text", path))
+        with suppress(ValueError, TypeError, AttributeError):  # no entry, or a damaged one
+            return records.from_plain(store.load(key, content))
+        record = records.record_of(project.text_or_empty(path))
+        store.save(key, records.to_plain(record), content)
+        return record
+
+    def _imported(self, path: str) -> tuple[str, ...]:
+        """The project files that a file's imports run, wherever those stand in it."""
+        files = self._resolver(path).files
+        found = (
+            files(one.module, one.level, [one.name] * bool(one.name)) for one in self.record(path).imports
+        )
+        return tuple(sorted({file for each in found for file in each} - {path}))
+
+    def _importers(self, path: str) -> tuple[str, ...]:
+        stem = os.path.basename(path.removesuffix("__init__.py").rstrip(os.sep)).removesuffix(".py")
+        # An import statement of the name: on its line, or in the brackets of one that has several.
+        word = rf"\b{re.escape(stem)}\b"
+        statement = re.compile(rf"from[ .\w]*{word}|import[ .,\w\\]*(?:\([^)]*|\\\n.*)?{word}")
+        candidates = (
+            file for file in self.nominated(stem) if statement.search(self.project.text_or_empty(file))
+        )
+        return tuple(file for file in candidates if path in self.imported(file))
+
+    def _resolve(self, path: str, dotted: str) -> tuple[Symbol, ...]:
+        """What a name that starts at one of the file's globals may be."""
+        first, *rest = dotted.split(".")
+        found = tuple(dict.fromkeys(self._in_module(path, first, rest, frozenset())))
+        return found or (Symbol("", f"builtins.{dotted}"),) * (first in _BUILTINS)
+
+    def _in_module(self, path: str, name: str, rest: list[str], seen: frozenset[Symbol]) -> Iterator[Symbol]:
+        symbol, record = Symbol(path, name), self.record(path)
+        if symbol in seen:
+            return
+        seen |= {symbol}
+        if definition := record.definitions.get(name):
+            if definition.kind == "variable" and all(definition.bases):
+                for first, *middle in (alias.split(".") for alias in definition.bases):
+                    yield from self._in_module(path, first, middle + rest, seen)
+            else:
+                yield symbol
+                if rest and f"{name}.{rest[0]}" in record.definitions:
+                    yield Symbol(path, f"{name}.{rest[0]}")
+        for one in record.names.get(name, ()):
+            yield from self._through(path, one, [one.name] * bool(one.name) + rest, seen)
+        if not definition and name not in record.names and name not in _BUILTINS:
+            for one in record.names.get("*", ()):
+                yield from self._through(path, one, [name, *rest], seen)
+
+    def _through(self, path: str, one: Import, names: list[str], seen: frozenset[Symbol]) -> Iterator[Symbol]:
+        resolver, parts = self._resolver(path), [part for part in one.module.split(".") if part]
+        location = resolver.relative(one.level) if one.level else resolver.top_level(parts[0])
+        spelt = [*parts, *names]
+        for part in parts[not one.level :]:
+            location = self._child(location, part)
+        for index, name in enumerate(names):
+            if location and location.file:
+                found = list(self._in_module(location.file, name, names[index + 1 :], seen))
+                if found:
+                    yield from found
+                    return
+            location = self._child(location, name)
+        if not location:  # another library's, or compiled
+            yield Symbol("", knowledge.canonical(".".join(spelt)))
+        elif location.file:
+            yield Symbol(location.file, records.TOP_LEVEL)
+
+    def _child(self, location: Location | None, name: str) -> Location | None:
+        return imports.child(self.project, location.folder, name) if location and location.folder else None
+
+    def _lineage(self, cls: Symbol) -> tuple[Symbol, ...]:
+        """A class and its ancestors. One that cannot be found is called "?"."""
+        found = [cls]
+        for one in found:
+            definition = self.definition(one)
+            for base in definition.bases if definition and definition.kind == "class" else ():
+                found += [
+                    each for each in self.resolve(one.path, base) or [Symbol("", "?")] if each not in found
+                ]
+        return tuple(found)
+
+    def _members(self, cls: Symbol) -> dict[str, list[Symbol]]:
+        """For each name, the methods that the class and its ancestors define."""
+        found: dict[str, list[Symbol]] = {}
+        for base in self.lineage(cls):
+            for name in self.record(base.path).definitions if base.path else ():
+                if name.startswith(base.name + "."):
+                    found.setdefault(name[len(base.name) + 1 :], []).append(Symbol(base.path, name))
+        return found
+
+    def _features(self, symbol: Symbol) -> frozenset[str]:
+        """A definition's own features, with the full spelling of each name from another library."""
+        definition = self.definition(symbol)
+        if not definition:
+            return frozenset()
+        written = [one.name for one in definition.references if one.name[0] != "."] + definition.bases
+        outside = {
+            one.name for name in written if name for one in self.resolve(symbol.path, name) if not one.path
+        }
+        return frozenset(definition.features | outside | {name[name.rfind(".") :] for name in outside})

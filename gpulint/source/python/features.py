@@ -1,0 +1,27 @@
+"""The features of code: small words for what it does, the same from the index and from lowered nodes.
+
+| Feature | Stands for |
+| --- | --- |
+| `.name` | an attribute of that name on anything, or a function that is called by that bare name |
+| `.name=` | an assignment to such an attribute |
+| `keyword=`, `keyword=False` | a keyword argument; with its value too, if that is a plain constant |
+| `"text` | a short string with no white space in it |
+| `<loop>` | a loop or a comprehension |
+
+The index also has `.name;` for a method whose result is dropped, and knows a name from another library
+by its full spelling, such as `torch.cuda.Stream`.
+"""
+
+from __future__ import annotations
+
+LOOP = "<loop>"
+_LONGEST_STRING = 80
+
+
+def string_feature(text: str) -> str:
+    return '"' + text if 0 < len(text) <= _LONGEST_STRING and len(text.split()) == 1 else ""
+
+
+def keyword_features(keyword: str, value: object) -> tuple[str, ...]:
+    is_plain = value is None or isinstance(value, bool) or (isinstance(value, str) and string_feature(value))
+    return (f"{keyword}=", f"{keyword}={value}") if is_plain else (f"{keyword}=",)
