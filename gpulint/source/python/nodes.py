@@ -346,15 +346,6 @@ def callee_or_self(node: Expression) -> Expression:
     return node.callee if isinstance(node, Call) else node
 
 
-def children(node: Node) -> Iterator[Node]:
-    pending: list[Any] = [getattr(node, name) for name in reversed(_PARTS[type(node)])]
-    while pending:
-        if isinstance(item := pending.pop(), list):
-            pending += reversed(item)
-        elif item is not None:
-            yield item
-
-
 def walk(root: Node | list[Any], only: type[Node] = Node) -> Iterator[Node]:
     """Every node at or below `root`, in no set order. With `only`, other kinds are not looked into."""
     pending: list[Any] = [root]
