@@ -66,6 +66,7 @@ class Synthesis:
         self._backend = "emulated"
         self._stop = threading.Event()
         self._done = 0
+        self._unimportable: dict[str, str] = {}  # why, by file; each try would start torch again
         if options.keep is not None:
             try:
                 os.makedirs(options.keep, exist_ok=True)
@@ -155,6 +156,8 @@ class Synthesis:
         if not finding.place.filename.endswith(".py"):
             return self._inconclusive(finding, "only functions in .py files can be called: use --run")
         entries = targets.targets(finding, self._sources)
+        if entries and (reason := self._unimportable.get(finding.place.filename)):
+            return self._inconclusive(finding, reason)
         files = {*_flagged(finding), *(target.path for target in entries)}
         roots = [targets.top_of(finding.place.filename), os.getcwd()]
         with scratch_with(roots, files) as scratch:
@@ -163,6 +166,9 @@ class Synthesis:
             job.write_text(json.dumps(self._job(finding, entries, scratch)), encoding="utf-8")
             settings = self._settings(finding, scratch, "emulated")
             run = self._watch(["-c", _SEARCH, str(job)], scratch, settings, self._seconds)
+            if reason := run.first("unimportable", "problem"):
+                self._unimportable[finding.place.filename] = reason
+                return self._inconclusive(finding, reason)
             cut_short = (
                 run.first("search", "problem")
                 if "search" in run.others

@@ -1,14 +1,16 @@
 """Plain `--verify`: the rules' findings, and the calls that are made up to reach them."""
 
+import os
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 
 import pytest
 
 import gpulint
 from gpulint.findings import Finding, Place, Position, Severity
-from gpulint.verify import VerifyOptions, verify
+from gpulint.verify import VerifyOptions, runs, verify
 
 pytest.importorskip("torch")
 
@@ -133,7 +135,6 @@ def test_findings_outside_functions(tmp_path):
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        ("import missing_package\ndef f(x):\n    pass\n", "cannot be imported: ModuleNotFoundError"),
         ("import os\ndef f(x):\n    os.kill(os.getpid(), 9)\n", "crashed"),
         ("import os\ndef f(x):\n    os._exit(3)\n", "exited with status 3"),
     ],
@@ -144,3 +145,36 @@ def test_code_that_cannot_run_gets_a_reason(tmp_path, source, reason):
     (judged,) = verify([finding], [path], VerifyOptions(device="emulated"))
     assert judged.verification.verdict == "inconclusive"
     assert reason in judged.verification.evidence
+
+
+def test_a_module_that_cannot_be_imported_is_tried_once(tmp_path, monkeypatch):
+    launches, watch = [], runs.watch
+    monkeypatch.setattr(runs, "watch", lambda launch, *rest: launches.append(launch) or watch(launch, *rest))
+    path = write(tmp_path, "broken.py", "import missing_package\ndef f(x):\n    pass\n    pass\n")
+    places = [Place(path, Position(row, 5), Position(row, 9)) for row in (3, 4)]
+    findings = [Finding("GPU101", Severity.ERROR, "", place) for place in places]
+    judged = verify(findings, [path], VerifyOptions(device="emulated"))
+    reason = "the module cannot be imported: ModuleNotFoundError: No module named 'missing_package'"
+    assert [each.verification.evidence for each in judged] == [reason] * 2
+    assert sum(launch.settings.synthesised for launch in launches) == 1
+
+
+def test_the_run_on_a_gpu_gets_a_fresh_copy(tmp_path, monkeypatch):
+    """The emulator stands in for the GPU, behind the same launches."""
+    launches, watch = [], runs.watch
+
+    def pretend(launch, *rest):
+        launches.append(launch)
+        run = watch(replace(launch, settings=launch.settings._replace(device="emulated")), *rest)
+        run.others["started"] = [{"backend": "cuda"}]
+        return run
+
+    monkeypatch.setattr(runs, "watch", pretend)
+    monkeypatch.chdir(tmp_path)
+    source = "import os, torch\nos.remove('once')\ndef f(x):\n    return x + torch.ones(x.shape)\n"
+    path, once = write(tmp_path, "library.py", source), write(tmp_path, "once", "")
+    finding = Finding("GPU101", Severity.ERROR, "", Place(path, Position(4, 16), Position(4, 35)))
+    (judged,) = verify([finding], [path], VerifyOptions())
+    assert (judged.verification.verdict, judged.verification.backend) == ("reproduced", "cuda")
+    assert [launch.settings.device for launch in launches] == ["auto", "emulated", "cuda"]
+    assert all(launch.scratch for launch in launches) and os.path.exists(once)

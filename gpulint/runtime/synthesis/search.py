@@ -210,7 +210,8 @@ def main() -> None:
         try:
             importlib.import_module(job["module"])
         except BaseException as error:
-            journal.write("search", problem=f"the module cannot be imported: {Result(error=error).problem}")
+            problem = f"the module cannot be imported: {Result(error=error).problem}"
+            journal.write("unimportable", problem=problem)
             return
     journal.write("search", problem=_search_apart(job))
     if job["then_run"] and os.path.exists(job["script"]):
