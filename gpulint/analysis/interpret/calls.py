@@ -49,8 +49,7 @@ def call_value(vm: Machine, callee: Value, call: Call) -> Value:
         if result is not None:
             return result
     if isinstance(callee, Function):
-        wrapper = decorators.wrapped(vm, callee)
-        return _call_function(vm, callee, call) if wrapper is callee else call_value(vm, wrapper, call)
+        return decorators.call_wrapper(vm, callee, call) or _call_function(vm, callee, call)
     if isinstance(callee, Class):
         return instances.instantiate(vm, callee, call)
     if isinstance(callee, Instance):
@@ -87,7 +86,9 @@ def run_function(
     if function.owner and call.arguments and isinstance(receiver := call.arguments[0], Instance):
         instances.build(vm, receiver)
     too_far = caller.depth >= DEEPEST_CALL or (vm.steps > vm.step_limit and call.node is not None)
-    if too_far or any(frame.function and frame.function.node is node for frame in caller.stack()):
+    # The wrappers that one decorator makes share their node, but not their scope.
+    running = (frame.function for frame in caller.stack() if frame.function and frame.function.node is node)
+    if too_far or any(one.scope is function.scope for one in running):
         guessed = external_calls.unknown(vm, UNKNOWN, call)
         return Opaque() if may_redirect(vm, function) else guessed
     if not on_yield and (result := shortcuts.worn_out_result(vm, function, call)):

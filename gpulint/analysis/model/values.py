@@ -223,7 +223,11 @@ class Function(Value):
     scope: Scope
     owner: Class | None = None
     decorators: tuple[str, ...] | None = None  # filled in by `decorators.decorators_of`
-    wrapper: Value | None = None  # and by `decorators.wrapped`
+    wrapper: Value | None = None  # and by `decorators.call_wrapper`
+    contexts: tuple[nodes.Expression, ...] = ()  # the project's decorators that are context managers
+
+
+UNFOLLOWED_DECORATOR = "<decorator>"  # the name of the call in which a function escapes to its wrapper
 
 
 @dataclass(slots=True, eq=False)

@@ -1,4 +1,4 @@
-"""Runs code that the core leaves out, where ordering depends on it: decorators, hooks, threads, repeats."""
+"""Runs code that the core leaves out, where ordering depends on it: hooks, threads, repeats."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ from gpulint.analysis.domains.ordering.timeline import MAIN, Current, Kind
 from gpulint.analysis.domains.ordering.work import Operations
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import on_gpu
-from gpulint.analysis.model.frames import Frame, Loop
+from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.guards import as_value
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.names import decorators_of
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import (
     SOME,
@@ -31,7 +30,6 @@ from gpulint.analysis.model.values import (
     Value,
     leaves,
 )
-from gpulint.knowledge import table
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -42,7 +40,6 @@ _SAVING = "torch.autograd.graph.saved_tensors_hooks"
 class Indirect(HazardTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._wrappers: dict[nodes.Function, list[nodes.Expression]] = {}
         self._bare: set[Function] = set()
         self._backward_hooks: dict[Span, tuple[Value, bool]] = {}  # and whether it is given a gradient
 
@@ -56,7 +53,7 @@ class Indirect(HazardTracker):
             # The core follows no recursion; to it, a copy of the function is another.
             self._bare.add(inner := replace(callee, node=copy(callee.node), wrapper=None))
             return self.vm.call(inner, call)
-        return self._decorated(callee, call) if callee.node.decorators else None
+        return None
 
     def _walks_containers(self, function: Function) -> bool:
         """Whether a function that moves or records tensors is calling itself, for the first time."""
@@ -82,31 +79,6 @@ class Indirect(HazardTracker):
     def _moves_tensors(self, function: Function) -> bool:
         text = self.vm.text_of(function.scope.path)[function.node.start : function.node.end]
         return nearby.mentions(text, "non_blocking record_stream")
-
-    def _decorated(self, callee: Function, call: Call) -> Value | None:
-        """Applies the project's decorators that time, switch streams or wait."""
-        vm, wrapped = self.vm, None
-        with vm.inside(Frame(callee.scope, depth=vm.frame.depth, on_demand=True)):
-            for node in reversed(self._decorators(callee)):
-                if wrapped is None:
-                    self._bare.add(wrapped := replace(callee, wrapper=None))
-                wrapper = vm.call(vm.evaluate(node), Call(vm.span(node), [wrapped]))
-                if not isinstance(wrapper, Function):
-                    return None
-                self._bare.add(wrapped := wrapper)
-        return vm.call(wrapped, call) if wrapped and call.node else None
-
-    def _decorators(self, function: Function) -> list[nodes.Expression]:
-        if function.node not in self._wrappers:
-            found = self._wrappers[function.node] = []
-            for node, name in zip(function.node.decorators, decorators_of(self.vm, function), strict=True):
-                head = (
-                    None if name else self.vm.evaluate(node.callee if isinstance(node, nodes.Call) else node)
-                )
-                if isinstance(head, Function):
-                    text = self.vm.text_of(head.scope.path)[head.node.start : head.node.end]
-                    found += [node] * nearby.mentions(text, table("ordering")["topics"]["decorators"])
-        return self._wrappers[function.node]
 
     def called(self, call: Call, result: Value) -> Value:
         name, thread = last_name(call), call.receiver

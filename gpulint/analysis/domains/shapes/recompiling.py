@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpulint.analysis.domains.shapes.benchmarking import given_to
 from gpulint.analysis.domains.shapes.events import Recompiled, Source, Why
@@ -23,8 +23,6 @@ from gpulint.analysis.model.values import (
     Fact,
     Function,
     Instance,
-    Opaque,
-    Partial,
     Sequence,
     Tensor,
     Value,
@@ -53,7 +51,6 @@ class Compiled(Fact):
 class Recompiling(ShapeTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._decorated: dict[nodes.Function, Compiled | None] = {}
         self._found: list[tuple[Start, Recompiled]] = []
         self._marked: set[object] = set()  # sources of tensors that the program has marked as dynamic
 
@@ -109,32 +106,6 @@ class Recompiling(ShapeTracker):
             is_placed = isinstance(callee, Instance) and modules.device_of(callee).is_accelerator
             self._enter(compiled, given, call.span, is_placed)
         return None
-
-    def function_entered(self, function: Function, call: Call) -> None:
-        """The project's own decorators may compile too: a `partial` of `torch.compile`, or a function."""
-        vm = self.vm
-        if not (function.node.decorators and self.steps.loops):
-            return
-        if function.node not in self._decorated:
-            self._decorated[function.node] = None
-            written = zip(function.node.decorators, decorators_of(vm, function), strict=True)
-            with vm.inside(Frame(function.scope, depth=vm.frame.depth, in_setup=True, on_demand=True)):
-                own = (self._applied(node) for node, name in written if name in ("", "functools.partial"))
-                self._decorated[function.node] = next(filter(None, own), None)
-        if compiled := self._decorated[function.node]:
-            self._enter(compiled, list(vm.frame.scope.cells.items()), call.span, False)
-
-    def _applied(self, node: nodes.Expression) -> Compiled | None:
-        vm = self.vm
-        head = vm.evaluate(node.callee if isinstance(node, nodes.Call) else node)
-        if isinstance(head, Function) and not any(
-            path.endswith((".compile", ".script")) for path in head.node.paths
-        ):
-            return None
-        if not isinstance(head, Function | Partial | External):
-            return None
-        compiled = vm.call(vm.evaluate(node), Call(vm.span(node), [Opaque()], node=node)).note(Compiled)
-        return compiled and replace(compiled, span=vm.span(node), literal=None)
 
     def context_entered(self, manager: Value, span: Span) -> bool:
         """A decorator from torch is entered around each call of its function."""

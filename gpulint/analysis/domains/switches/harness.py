@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpulint.analysis.domains.switches.decorators import Decorators
+from gpulint.analysis.domains.switches.contexts import OpenContexts
 from gpulint.analysis.domains.switches.imports import Imports
 from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.domains.switches.roots import Roots, is_test
@@ -71,6 +71,7 @@ class Harness(SwitchTracker):
         super().__init__(vm)
         self._instance: Instance | None = None
         self._fixtures: dict[str, Value] = {}  # of the present test
+        self._awaited: Function | None = None  # a test that has not been set up yet
 
     def _above(self, name: str) -> list[str]:
         """The files of that name in the checked file's folder and those around it, outermost first."""
@@ -85,7 +86,7 @@ class Harness(SwitchTracker):
         return [scope for scope in scopes if scope]
 
     def entry_started(self, entry: Entry) -> None:
-        self._instance = entry.instance
+        self._instance, self._awaited = entry.instance, entry.function
         if entry.function:
             return
         top = Span(self.vm.facts.path, 0, 0)
@@ -107,13 +108,17 @@ class Harness(SwitchTracker):
         for name in self._automatic_fixtures():
             self._fixture(name, top)
 
-    def function_entered(self, function: Function, call: Call) -> None:
+    def intercept(self, callee: Value, call: Call) -> Value | None:
+        """A test is set up before its decorators run."""
+        if callee is self._awaited and isinstance(callee, Function) and is_test(callee.node):
+            self._awaited = None
+            self._set_up(callee, call)
+        return None
+
+    def _set_up(self, function: Function, call: Call) -> None:
         vm, instance = self.vm, self._instance
-        if not (is_test(function.node) and vm.tracker(Roots).is_entry_call(function)):
-            return
-        if instance and instance.of and function.node.parameters and (cls := self._on_gpu(instance.of)):
-            instance = self._instance = modules.blank_instance(vm, cls, call)
-            vm.frame.scope.cells[function.node.parameters[0].name] = instance
+        if instance and instance.of and call.get(0) is instance and (cls := self._on_gpu(instance.of)):
+            instance = self._instance = call.arguments[0] = modules.blank_instance(vm, cls, call)
         self._fixtures = dict(self._parameters(function))
         self.set_up_module()
         for arguments in self._marks(function, "usefixtures"):
@@ -127,9 +132,14 @@ class Harness(SwitchTracker):
         if self._skips_tf32_hardware(function):
             vm.tracker(Switches).lose_track(call.span, "a skip")
         for parameter in function.node.parameters[instance is not None :]:
-            value = self._fixture(parameter.name, call.span)
-            if value is not UNKNOWN and not isinstance(value, Opaque):
-                vm.frame.scope.cells[parameter.name] = value
+            self._fixture(parameter.name, call.span)
+
+    def function_entered(self, function: Function, call: Call) -> None:
+        vm, cells = self.vm, self.vm.frame.scope.cells
+        if is_test(function.node) and vm.tracker(Roots).is_entry_call(function):
+            for name in cells.keys() & self._fixtures.keys():
+                if (value := self._fixtures[name]) is not UNKNOWN and not isinstance(value, Opaque):
+                    cells[name] = value
 
     def _on_gpu(self, mixin: Class) -> Class | None:
         """The class of this file that inherits these tests and names a GPU for them."""
@@ -150,7 +160,7 @@ class Harness(SwitchTracker):
     def called(self, call: Call, result: Value) -> Value:
         """Each factor keeps its own best value, so that `_best_case` need not see every combination."""
         if call.name == ".run" and call.receiver is self._instance:
-            self.vm.tracker(Decorators).pause()  # `super().run()`, within which the test runs
+            self.vm.tracker(OpenContexts).pause()  # `super().run()`, within which the test runs
         if call.name != "itertools.product" or call.keywords or call.spread:
             return result
         factors = (one.items.members if isinstance(one, Sequence) else () for one in call.arguments)
@@ -237,9 +247,9 @@ class Harness(SwitchTracker):
 
         def at_yield(value: Value, _: Span) -> None:
             results.append(value)
-            vm.tracker(Decorators).pause()
+            vm.tracker(OpenContexts).pause()
 
-        vm.tracker(Decorators).run_until_paused(
+        vm.tracker(OpenContexts).run_until_paused(
             lambda: results.append(vm.run_function(function, call, at_yield))
         )
         return results[0]

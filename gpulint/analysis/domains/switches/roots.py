@@ -38,7 +38,7 @@ class Roots(SwitchTracker):
 
     def is_entry_call(self, function: Function) -> bool:
         """In `function_entered`: whether this is the call with unknown arguments."""
-        return function.node is self.start and self.vm.frame.depth == 1
+        return function.node is self.start
 
     def report(self, event: Hashable) -> None:
         self._held.append((self.start, event))

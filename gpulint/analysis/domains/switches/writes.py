@@ -15,13 +15,16 @@ from gpulint.analysis.domains.switches.relevance import SwitchTracker, sets_swit
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_program
 from gpulint.analysis.domains.switches.table import SwitchRow
 from gpulint.analysis.domains.switches.worlds import TF32_SWITCHES, Slots, World, Worlds, gathered
+from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
     FALSE,
     NONE,
     TRUE,
+    UNFOLLOWED_DECORATOR,
     UNKNOWN,
     Call,
+    Class,
     Constant,
     External,
     Fact,
@@ -45,6 +48,8 @@ _GETTERS = {
 }
 _ASSIGNED_LITERAL = re.compile(r"[ \t]*=[ \t]*(True|False)[ \t]*(?=[#;\n]|$)")
 _TF32_SLOTS = frozenset({*TF32_SWITCHES, "all", "cuda_all", "nvidia_tf32"})
+_PATCHES = [f"{owner}mock.patch{method}" for owner in ("", "unittest.") for method in ("", ".object")]
+_CONTEXTS = (FLAGS, "torch.jit.optimized_execution", "torch.backends.flags", *_PATCHES)
 _START = Worlds()
 
 
@@ -192,6 +197,26 @@ class Switches(SwitchTracker):
             self.vm.last_effect = self.vm.steps  # so that the call is followed
         return None
 
+    def function_entered(self, function: Function, call: Call) -> None:
+        """Another library's decorator, such as PyTorch's `with_tf32_off`, is known only by its name."""
+        of_class = function.owner.node.decorators if function.owner else []
+        for node in map(nodes.callee_or_self, (*of_class, *function.node.decorators)):
+            name = names.external_name(self.vm, function.scope, node)
+            head = None if name else names.lookup(self.vm, function.scope, nodes.path_of(node))
+            if "tf32" in name.lower() or (
+                node in map(nodes.callee_or_self, of_class) and self._sets_tf32(head)
+            ):
+                self.lose_track(self.vm.span(node), nodes.path_of(node))
+
+    def escaped(self, call: Call) -> None:
+        if call.name == UNFOLLOWED_DECORATOR and isinstance(function := call.arguments[0], Function):
+            heads = (nodes.path_of(nodes.callee_or_self(node)) for node in function.node.decorators)
+            if any(self._sets_tf32(names.lookup(self.vm, function.scope, head)) for head in heads):
+                self.lose_track(call.span, "a decorator")
+
+    def _sets_tf32(self, value: Value | None) -> bool:
+        return isinstance(value, Function | Class) and "tf32" in self.vm.effects(value)
+
     def called(self, call: Call, result: Value) -> Value:
         name, first, second = call.name, call.get(0), call.get(1)
         if row := table.switches("call").get(name):
@@ -204,7 +229,7 @@ class Switches(SwitchTracker):
             return TRUE
         elif name.endswith((".enter_context", ".enterContext")) and first:
             self._enter(first, call.span)
-        elif name == FLAGS + "().__enter__" and call.receiver:
+        elif name.endswith(("().__enter__", "().start")) and call.receiver:
             self._enter(call.receiver, call.span)
         elif name == "torch.jit.set_fusion_strategy":
             is_static = any(literal(leaf) == "STATIC" for value in call.values() for leaf in leaves(value))
@@ -216,10 +241,9 @@ class Switches(SwitchTracker):
     def _patch(self, call: Call, first: Value, second: Value | None) -> None:
         """The ways to assign an attribute or a variable by a call, those of test libraries too."""
         name = call.name
-        if name.endswith((".setattr", "patch.object", "mock.patch")) and name != "builtins.setattr":
-            target = f"{first.name}.{literal(second)}" if isinstance(first, External) else literal(first)
-            if row := table.switches("attribute").get(str(target)):
-                self.write(row, call.values()[-1], call.span)
+        if name.endswith(".setattr") and name != "builtins.setattr":
+            for row, value in _patched(call):
+                self.write(row, value, call.span)
         elif second and (name in ("os.environ.setdefault", "os.putenv") or name.endswith(".setenv")):
             self._export(literal(first), second, call.span)
         if name == "os.environ.update" and isinstance(first, Mapping):
@@ -252,9 +276,11 @@ class Switches(SwitchTracker):
     def _enter(self, manager: Value, span: Span) -> tuple[str, ...]:
         """Returns the slots that the context holds."""
         call = manager.made_by if isinstance(manager, External) else None
-        if call is None or call.name not in (FLAGS, "torch.jit.optimized_execution", "torch.backends.flags"):
+        if call is None or call.name not in _CONTEXTS:
             return ()
-        if call.name == FLAGS:
+        if "mock." in call.name:
+            writes = _patched(call)
+        elif call.name == FLAGS:
             writes = [
                 (table.switches("attribute")[spelling], call.get(position, flag) or _left_out(call, default))
                 for flag, (position, default, spelling) in tables("switches")["cudnn_flags"].items()
@@ -267,9 +293,21 @@ class Switches(SwitchTracker):
         slots: tuple[str, ...] = ()
         for row, value in writes:
             if literal(value) is not None or not isinstance(value, Constant):
-                self.write(replace(row, name=call.name), value, call.span, lasting=False)
+                self.write(
+                    row if "mock." in call.name else replace(row, name=call.name),
+                    value,
+                    call.span,
+                    lasting=False,
+                )
                 slots += row.slots
         return slots
+
+
+def _patched(call: Call) -> list[tuple[SwitchRow, Value]]:
+    first = call.get(0)
+    target = f"{first.name}.{literal(call.get(1))}" if isinstance(first, External) else literal(first)
+    row = table.switches("attribute").get(str(target))
+    return [(row, call.values()[-1])] if row else []
 
 
 def _left_out(call: Call, default: bool) -> Value:

@@ -1,0 +1,48 @@
+"""Switches that a context or a fixture holds past the call that enters it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gpulint.analysis.domains.switches.relevance import SwitchTracker
+from gpulint.analysis.domains.switches.worlds import Worlds
+from gpulint.analysis.domains.switches.writes import Switches
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.values import Call, Instance, Pending, Value
+from gpulint.source.text import Span
+
+
+class OpenContexts(SwitchTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._inside: list[Worlds] = []
+
+    def pause(self, _: Value | None = None) -> bool:
+        """Marks the point, within `run_until_paused`, at which the wrapped code would run."""
+        self._inside.append(self.vm.tracker(Switches).worlds)
+        return True
+
+    def run_until_paused(self, run: Callable[[], object]) -> None:
+        """Leaves the switches as they were at the pause, rather than after the clean-up."""
+        outer, self._inside = self._inside, []
+        run()
+        inside, self._inside = self._inside, outer
+        for index, worlds in enumerate(inside):
+            switches = self.vm.tracker(Switches)
+            switches.worlds = switches.worlds.joined(worlds) if index else worlds
+
+    def called(self, call: Call, result: Value) -> Value:
+        manager = call.get(0)
+        if call.name.endswith((".enter_context", ".enterContext")) and isinstance(
+            manager, Pending | Instance
+        ):
+            self.run_until_paused(lambda: self._pause_within(manager, call.span))
+        return result
+
+    def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
+        if name == "__enter__" and isinstance(owner, Pending):
+            self.run_until_paused(lambda: self._pause_within(owner, span))
+        return result
+
+    def _pause_within(self, manager: Value, span: Span) -> None:
+        self.vm.within(manager, span, self.pause)
