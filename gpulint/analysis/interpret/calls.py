@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpulint.analysis.interpret import decorators, external_calls, instances, shortcuts
-from gpulint.analysis.model import classes
+from gpulint.analysis.model import classes, containers
 from gpulint.analysis.model.frames import DEEPEST_CALL, Frame
-from gpulint.analysis.model.join import join_all
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
 from gpulint.analysis.model.values import (
@@ -24,6 +23,7 @@ from gpulint.analysis.model.values import (
     Partial,
     Pending,
     Scope,
+    Sequence,
     Value,
     sequence,
 )
@@ -33,6 +33,8 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _CACHES = frozenset({"functools.lru_cache", "functools.cache", "functools.cached_property"})
+# Any other code that is given a generator is taken to iterate it.
+_LAZY = frozenset({"builtins.iter", "builtins.enumerate", "builtins.zip", "append"})
 _CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__new__"})
 
 
@@ -61,6 +63,10 @@ def call_value(vm: Machine, callee: Value, call: Call) -> Value:
             return call_value(vm, Partial(method, (callee,)), call)
         if callee.layer:
             return layers.apply(vm, callee, call)
+    if getattr(callee, "name", "") not in _LAZY:
+        for value in getattr(callee, "receiver", None), *call.values():
+            if type(value) is Sequence:
+                containers.started(vm, value)
     return external_calls.call(vm, callee, call)
 
 
@@ -69,14 +75,9 @@ def _call_function(vm: Machine, function: Function, call: Call) -> Value:
         return Pending(function, call)
     if not function.node.is_generator:
         return run_function(vm, function, call)
-    made: list[Value] = []
-
-    def collect(value: Value, span: Span) -> None:
-        made.append(value)
-        vm.notify("yielded", value, span)
-
-    run_function(vm, function, call, collect)
-    return sequence("iterator", [join_all(made)], exact=False)
+    generator = containers.new_sequence(vm, "iterator", (), exact=False)
+    generator.cells["body"] = Pending(function, call)
+    return generator if call.node else containers.started(vm, generator)
 
 
 def run_function(

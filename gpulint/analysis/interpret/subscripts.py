@@ -36,7 +36,7 @@ def element_of(vm: Machine, source: Value, span: Span) -> Value:
     if isinstance(source, Sequence):
         if columns := source.cells.get("columns"):
             return sequence("tuple", [vm.element(column, span) for column in columns.members])
-        return join_all(source.items.members)
+        return join_all(containers.started(vm, source).items.members)
     if isinstance(source, Tensor):
         return indexing.index(vm, source, Scalar(), nodes.Node(span.start, span.end))
     if isinstance(source, Opaque):

@@ -61,13 +61,30 @@ def unrolled(source: Value) -> tuple[Value, ...] | None:
     return None
 
 
+def started(vm: Machine, source: Sequence) -> Sequence:
+    """A generator does nothing until it is iterated. Then its whole body runs, once, outside that loop."""
+    if body := source.cells.get("body"):
+        made: list[Value] = []
+
+        def collect(value: Value, span: Span) -> None:
+            made.append(value)
+            vm.notify("yielded", value, span)
+
+        vm.store.write(source.cells, "body", None)
+        loops, vm.loops = vm.loops, [loop for loop in vm.loops if loop.born < source.born]
+        vm.run_function(body.function, body.call, collect)
+        vm.loops = loops
+        vm.store.write(source.cells, "items", Items((join_all(made),), False))
+    return source
+
+
 def items_of(vm: Machine, source: Value, span: Span) -> Items:
     if isinstance(source, Instance):
         source = children(source) or source
     if isinstance(source, Mapping) and OTHER_KEYS not in source.cells:
         return Items(tuple(map(key_value, source.cells)), True)
     if isinstance(source, Sequence) and "columns" not in source.cells:
-        return source.items
+        return started(vm, source).items
     return Items((vm.element(source, span),), False)
 
 

@@ -115,7 +115,7 @@ class Tracker:
         return result
 
     def yielded(self, value: Value, span: Span) -> None:
-        """A generator runs to its end when it is called, so its consumer has not run yet."""
+        """A generator runs to its end when it is first iterated, so its consumer has not run yet."""
 
     def iterated(self, source: Value, element: Value, span: Span) -> Value:
         return element

@@ -290,7 +290,7 @@ class Package(Value):
 
 @dataclass(slots=True, eq=False)
 class Pending(Value):
-    """A call of a generator that `contextlib.contextmanager` wraps; it runs when `with` enters it."""
+    """A call of a generator. It runs when it is iterated, or when `with` enters its `contextmanager`."""
 
     function: Function
     call: Call
