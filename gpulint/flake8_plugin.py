@@ -54,7 +54,7 @@ class Plugin:
         settings = linter.settings(self._path)
         return [
             finding
-            for finding in linter.check([self._path])
+            for finding in linter.faults([self._path])  # flake8 shows no related places
             if finding.severity is not Severity.NOTE or settings.strict or settings.names(finding.code)
         ]
 

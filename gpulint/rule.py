@@ -43,6 +43,9 @@ class Diagnostic:
     severity: Severity | None = None  # where it differs from the rule's own
     is_minor: bool = False  # true, but of a kind that is often not worth a change; shown under `--strict`
     occurrences: int = 1  # where it stands for several copies of a fault; a baseline hides no further one
+    # The calls through which alone the fault arises, in any file; they are shown as related places. Comments
+    # or baseline entries at all of them hide it, as one at `at` does. They do not count as `occurrences`.
+    callers: tuple[Label, ...] = ()
 
 
 Check = Callable[["Facts"], Iterable[Diagnostic]]
@@ -55,8 +58,9 @@ class Rule:
     severity: Severity
     check: Check
     strict_only: bool = False
+    once_per_file: bool = False  # a file's findings are shown as one, which lists the others
 
 
-def rule(code: str, name: str, severity: Severity, *, strict_only: bool = False) -> Callable[[Check], Rule]:
+def rule(code: str, name: str, severity: Severity, **options: bool) -> Callable[[Check], Rule]:
     """Makes a rule of a function. Its page is the Markdown file beside its module."""
-    return lambda check: Rule(code, name, severity, check, strict_only)
+    return lambda check: Rule(code, name, severity, check, **options)

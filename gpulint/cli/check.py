@@ -65,7 +65,8 @@ class _Run:
         from gpulint.engine.baseline import Baseline
 
         baseline = Baseline.to_rewrite(self.flags.write_baseline)
-        findings = self.linter.check(self.files, self.progress)
+        findings = self.linter.faults(self.files, self.progress)
+        findings += self.linter.accepted_at_callers(self.files, baseline)
         count = baseline.rewrite(findings, self.files, self.linter.source)
         self._remark(f"Wrote {_counted(count, 'finding')} to {self.flags.write_baseline}.")
         if count and not self.flags.baseline:

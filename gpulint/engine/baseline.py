@@ -91,10 +91,12 @@ class Baseline:
                 f"{str(error).rstrip('.')}. Delete it first if it should be replaced."
             ) from error
 
+    def entries_of(self, path: str) -> list[Entry]:
+        return next((self._entries[name] for name in self._names(path) if name in self._entries), [])
+
     def new_among(self, findings: Sequence[Finding], source: SourceText | None) -> list[Finding]:
         """Takes the findings of one file. Each entry accounts for one of them."""
-        names = self._names(findings[0].place.filename) if findings else []
-        entries = next((self._entries[name] for name in names if name in self._entries), None)
+        entries = self.entries_of(findings[0].place.filename) if findings else []
         if not entries:
             return list(findings)
         known = defaultdict(list)

@@ -96,7 +96,8 @@ def _key(path: str, project: Project, target: Target) -> str:
 
 
 def _plain_finding(finding: Any) -> list[Any]:
-    places = [[at.filename, *_plain_range(at), at.label, at.cell] for at in (finding.place, *finding.related)]
+    every = finding.place, *finding.related
+    places = [[at.filename, *_plain_range(at), at.label, at.cell] for at in every]
     fix = finding.fix and [
         finding.fix.safe,
         *([*_plain_range(at), at.text, at.cell] for at in finding.fix.edits),
@@ -109,6 +110,8 @@ def _plain_finding(finding: Any) -> list[Any]:
         fix,
         places,
         finding.occurrences,
+        [every.index(at) for at in finding.callers if at in every],
+        finding.once_per_file,
     ]
 
 
@@ -117,7 +120,7 @@ def _plain_range(item: Place | Edit) -> list[list[int]]:
 
 
 def _candidate(plain: list[Any]) -> Candidate:
-    (code, severity, message, help, plain_fix, places, occurrences), origin, *rest = plain
+    (code, severity, message, help, plain_fix, places, occurrences, called_at, once), origin, *rest = plain
     place, *related = (
         Place(name, Position(*start), Position(*end), *more) for name, start, end, *more in places
     )
@@ -125,5 +128,8 @@ def _candidate(plain: list[Any]) -> Candidate:
     if plain_fix:
         safe, *edits = plain_fix
         fix = Fix(tuple(Edit(Position(*start), Position(*end), *more) for start, end, *more in edits), safe)
-    finding = Finding(code, Severity(severity), message, place, tuple(related), help, fix, None, occurrences)
+    callers = tuple([place, *related][index] for index in called_at)
+    finding = Finding(
+        code, Severity(severity), message, place, tuple(related), help, fix, None, occurrences, callers, once
+    )
     return Candidate(finding, origin and Span(*origin), *rest)

@@ -19,7 +19,7 @@ from gpulint.target import Target
 def check_file(
     path: str, project: Project, target: Target, rules: Sequence[Rule], *, minor: bool = False
 ) -> list[Finding]:
-    """One file's findings, where the same target and rules hold for the whole project."""
+    """One file's findings before any merge, where the same target and rules hold for the whole project."""
 
     def shown(file: str) -> Outcome:
         return examine(file, project, target, rules).only(lambda candidate: minor or not candidate.is_minor)
@@ -75,7 +75,7 @@ def _failure(path: str, culprit: str, error: Exception) -> Candidate:
 
 def _anchor(diagnostic: Diagnostic, path: str) -> Label | None:
     calls = [Label(span, "reached through this call") for span in diagnostic.via]
-    labels = diagnostic.at, *calls, *diagnostic.related
+    labels = diagnostic.at, *calls, *diagnostic.callers, *diagnostic.related
     return next((label for label in labels if label.span.path == path), None)
 
 
@@ -88,10 +88,19 @@ def _finding(diagnostic: Diagnostic, anchor: Label, rule: Rule, project: Project
         places = map(place, diagnostic.rewrite.replacements)
         edits = tuple(Edit(at.start, at.end, at.label, at.cell) for at in places)
         fix = Fix(edits, diagnostic.rewrite.safe)
-    related = tuple(place(label) for label in (diagnostic.at, *diagnostic.related) if label is not anchor)
-    severity = diagnostic.severity or rule.severity
-    message, help, occurrences = diagnostic.message, diagnostic.help, diagnostic.occurrences
-    return Finding(rule.code, severity, message, place(anchor), related, help, fix, occurrences=occurrences)
+    others = (*diagnostic.related, *diagnostic.callers)
+    return Finding(
+        rule.code,
+        diagnostic.severity or rule.severity,
+        diagnostic.message,
+        place(anchor),
+        tuple(place(label) for label in (diagnostic.at, *others) if label is not anchor),
+        diagnostic.help,
+        fix,
+        occurrences=diagnostic.occurrences,
+        callers=tuple(map(place, diagnostic.callers)),
+        once_per_file=rule.once_per_file,
+    )
 
 
 def _drops_a_comment(rewrite: Rewrite, project: Project) -> bool:

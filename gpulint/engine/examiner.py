@@ -52,6 +52,12 @@ class Examiner:
                         progress(done, len(stale))
         return {path: self.results[path, target].outcome for path, target in tasks}
 
+    def imported(self, task: Task) -> tuple[str, ...]:
+        from gpulint.index import index_of
+
+        path, target = task
+        return () if path.endswith(NATIVE_SUFFIXES) else index_of(self.project(path), target).imported(path)
+
     def examine(self, task: Task) -> Result:
         from gpulint.engine.checker import examine  # a cached run never imports the analysis
         from gpulint.engine.registry import all_rules

@@ -46,7 +46,7 @@ def plan_fixes(
     linter: Linter, files: Sequence[str], *, unsafe: bool, progress: Progress | None = None
 ) -> Plan:
     """Fixes until nothing changes. Each fix that breaks the syntax or brings a new finding is left out."""
-    return _Planner(Plan({}, {}, linter, linter.check(files, progress)), unsafe).plan(files)
+    return _Planner(Plan({}, {}, linter, linter.faults(files, progress)), unsafe).plan(files)
 
 
 class _Planner:
@@ -92,7 +92,7 @@ class _Planner:
             changes = plan.changes | changes
             overlays = start.linter.overlays | {path: change.after for path, change in changes.items()}
             self._latest = self._latest.seeing(overlays)
-            plan = Plan(changes, plan.refusals, self._latest, self._latest.check(files))
+            plan = Plan(changes, plan.refusals, self._latest, self._latest.faults(files))
         return plan
 
     def _new_findings(self, plan: Plan) -> dict[str, str]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from gpulint.engine.config import Configurations
 from gpulint.engine.discovery import Discovery, discover
 from gpulint.engine.examiner import Examiner, Progress
+from gpulint.engine.merge import merged
 from gpulint.engine.outcome import Candidate, Outcome, settle
 from gpulint.engine.settings import Options, Settings
 from gpulint.engine.suppressions import Suppressions
@@ -61,6 +63,10 @@ class Linter:
         return finding.fails(strict=self.settings(finding.place.filename).strict)
 
     def check(self, files: Sequence[str], progress: Progress | None = None) -> list[Finding]:
+        return merged(self.faults(files, progress))
+
+    def faults(self, files: Sequence[str], progress: Progress | None = None) -> list[Finding]:
+        """The findings one by one, as baselines and fixes take them."""
         settings = {path: self.settings(path) for path in files}
         for chosen in settings.values():
             self._baseline(chosen)  # a bad one is refused before the work starts
@@ -75,10 +81,14 @@ class Linter:
         findings = []
         for path in files:
             found = settle(selected[path], reporting)
-            if settings[path].enables("GPU003") and (suppressions := self._suppressions(path)):
-                found += suppressions.unused(settle(outcomes[path], reporting))
-            unsuppressed = self._unsuppressed(path, in_order(found))
-            new = self._new(path, unsuppressed)
+            if settings[path].enables("GPU003"):
+                found += self._unused(path, settle(outcomes[path], reporting))
+            unsuppressed = [
+                finding
+                for finding in self._unsuppressed(path, in_order(found))
+                if not finding.callers or self._open_callers(finding, with_baseline=False)
+            ]
+            new = [one for one in self._new(path, unsuppressed) if not one.callers or self._open_callers(one)]
             self.baselined += len(unsuppressed) - len(new)
             self._silenced += set(found) - set(new)
             if not settings[path].strict:
@@ -107,6 +117,42 @@ class Linter:
             admitted += self._new(path, self._unsuppressed(path, selected))
         return in_order(admitted)
 
+    def accepted_at_callers(self, files: Sequence[str], baseline: Baseline) -> list[Finding]:
+        """What a baseline hides at calls in `files` of faults elsewhere: a rewrite must keep it."""
+        named, recorded = set(files), [path for path in files if baseline.entries_of(path)]
+        elsewhere = (one for one in self._reached_from(recorded) if one.place.filename not in named)
+        return [
+            finding
+            for path, group in _at_callers(elsewhere).items()
+            if path in named
+            for new in [baseline.new_among(group, self.source(path))]
+            for finding in group
+            if finding not in new
+        ]
+
+    def _open_callers(self, finding: Finding, with_baseline: bool = True) -> list[Finding]:
+        left: list[Finding] = []
+        for path, group in _at_callers([finding]).items():
+            group = self._unsuppressed(path, group) if self.settings(path).enables(finding.code) else []
+            left += self._new(path, group) if with_baseline else group
+        return left
+
+    def _unused(self, path: str, findings: list[Finding]) -> list[Finding]:
+        suppressions = self._suppressions(path)
+        if not suppressions or not suppressions.unused(findings):
+            return []
+        return suppressions.unused(findings + _at_callers(self._reached_from([path])).get(path, []))
+
+    def _reached_from(self, files: Sequence[str]) -> list[Finding]:
+        """The findings of some files, and of all that those import."""
+        paths, seen = list(files), set(files)
+        for path in paths:
+            paths += sorted(set(self._examiner.imported((path, self.settings(path).target))) - seen)
+            seen.update(paths[len(seen) :])
+        tasks = [(one, self.settings(one).target) for one in paths if not self.configurations.excludes(one)]
+        outcomes = self._examiner.outcomes(tasks).values()
+        return [candidate.finding for outcome in outcomes for candidate in outcome.candidates]
+
     def _unsuppressed(self, path: str, findings: list[Finding]) -> list[Finding]:
         suppressions = self._suppressions(path) if findings else None
         return suppressions.kept(findings) if suppressions else findings
@@ -127,6 +173,12 @@ class Linter:
         if settings.baseline not in self._baselines:
             self._baselines[settings.baseline] = Baseline.read(settings.baseline)
         return self._baselines[settings.baseline]
+
+
+def _at_callers(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+    """By file, the findings as they would be if each stood at each of its callers."""
+    moved = in_order(replace(one, place=caller) for one in findings for caller in one.callers)
+    return {path: list(group) for path, group in groupby(moved, lambda one: one.place.filename)}
 
 
 def _line(finding: Finding, place: Place) -> tuple[str, str, int]:

@@ -16,7 +16,7 @@ _SOURCES = {
 }
 
 
-@rule("GPU505", "native-async-read", Severity.ERROR)
+@rule("GPU505", "native-async-read", Severity.ERROR, once_per_file=True)
 def native_async_read(facts: Facts) -> Iterator[Diagnostic]:
     for group in grouped(facts.of(EarlyHostAccess), lambda event: event.source):
         event = group[0]

@@ -24,7 +24,7 @@ _REMEDIES = {
 }
 
 
-@rule("GPU501", "native-default-stream", Severity.ERROR)
+@rule("GPU501", "native-default-stream", Severity.ERROR, once_per_file=True)
 def native_default_stream(facts: Facts) -> Iterator[Diagnostic]:
     for group in grouped(facts.of(OffStreamWork), lambda event: event.stream):
         event = group[0]

@@ -31,7 +31,7 @@ _CAUSES = {
 }
 
 
-@rule("GPU503", "native-device-guard", Severity.ERROR)
+@rule("GPU503", "native-device-guard", Severity.ERROR, once_per_file=True)
 def native_device_guard(facts: Facts) -> Iterator[Diagnostic]:
     for group in grouped(facts.of(UnguardedWork), lambda event: event.cause):
         event = group[0]

@@ -16,7 +16,7 @@ _CAUSES = {
 }
 
 
-@rule("GPU504", "native-tf32", Severity.WARNING)
+@rule("GPU504", "native-tf32", Severity.WARNING, once_per_file=True)
 def native_tf32(facts: Facts) -> Iterator[Diagnostic]:
     for group in grouped(facts.of(Tf32Work), lambda event: event.level):
         event = max(group, key=lambda each: bool(each.what))

@@ -10,7 +10,7 @@ from gpulint.rule import Diagnostic, Label, rule
 from .labels import calls_to, grouped, occurrences, related, rewrite
 
 
-@rule("GPU502", "native-unchecked-launch", Severity.WARNING)
+@rule("GPU502", "native-unchecked-launch", Severity.WARNING, once_per_file=True)
 def native_unchecked_launch(facts: Facts) -> Iterator[Diagnostic]:
     for group in grouped(facts.of(UncheckedLaunch), lambda event: event.dropped is None):
         event = group[0]
