@@ -70,6 +70,7 @@ class Finding:
     occurrences: int = 1  # how many copies of the fault it stands for
     callers: tuple[Place, ...] = ()  # those of `related` at which it can be silenced, by silencing them all
     once_per_file: bool = False  # it is shown as one with its rule's other findings in the file
+    evidence: str = "proved"  # or "contract" or "latent"
 
     def fails(self, *, strict: bool) -> bool:
         """Whether this finding makes the run exit 1. No verdict clears it: a run tries only some inputs."""

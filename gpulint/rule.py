@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, Grade, Threshold
 from gpulint.source.text import Span
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Diagnostic:
     via: tuple[Span, ...] = ()
     rewrite: Rewrite | None = None
     severity: Severity | None = None  # where it differs from the rule's own
+    grade: Grade = PROVED  # below its rule's threshold, it is shown only by `--strict`
     is_minor: bool = False  # true, but of a kind that is often not worth a change; shown under `--strict`
     occurrences: int = 1  # where it stands for several copies of a fault; a baseline hides no further one
     # The calls through which alone the fault arises, in any file; they are shown as related places. Comments
@@ -48,6 +50,7 @@ class Diagnostic:
     callers: tuple[Label, ...] = ()
 
 
+_ANY_CONTRACT = Threshold()
 Check = Callable[["Facts"], Iterable[Diagnostic]]
 
 
@@ -57,10 +60,13 @@ class Rule:
     name: str
     severity: Severity
     check: Check
+    threshold: Threshold
     strict_only: bool = False
     once_per_file: bool = False  # a file's findings are shown as one, which lists the others
 
 
-def rule(code: str, name: str, severity: Severity, **options: bool) -> Callable[[Check], Rule]:
+def rule(
+    code: str, name: str, severity: Severity, threshold: Threshold = _ANY_CONTRACT, **options: bool
+) -> Callable[[Check], Rule]:
     """Makes a rule of a function. Its page is the Markdown file beside its module."""
-    return lambda check: Rule(code, name, severity, check, **options)
+    return lambda check: Rule(code, name, severity, check, threshold, **options)

@@ -10,13 +10,13 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # A layer imports only from itself and from earlier rows.
 ROWS = [
-    "findings target knowledge runtime",
+    "findings grades target knowledge runtime",
     "source",
     "index",
     "analysis.facts",
     "analysis.model",
     "analysis.torch",
-    "analysis.native",
+    "analysis.evidence analysis.native",
     "analysis.interpret analysis.domains",
     "analysis",
     "rule",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gpulint.index import index_of
 from gpulint.source.project import Project
@@ -12,6 +12,12 @@ from gpulint.source.text import Span
 from gpulint.target import Target
 
 Event = TypeVar("Event", bound=Hashable)
+
+
+class OpenQuestion(NamedTuple):
+    """An event: whether a definition of the checked file has a fault depends on its callers."""
+
+    definition: str
 
 
 class Facts:
@@ -34,3 +40,6 @@ class Facts:
     def text(self, span: Span) -> str:
         """The source at `span`, on one line."""
         return " ".join(self.project.text(span.path).text[span.start : span.end].split())
+
+    def row(self, span: Span) -> int:
+        return self.project.text(span.path).position(span.start).row

@@ -7,6 +7,7 @@ from collections.abc import Set
 from functools import cache
 
 from gpulint.analysis import domains
+from gpulint.analysis.evidence import judge
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.interpret import entries
 from gpulint.analysis.interpret.interpreter import Interpreter
@@ -55,4 +56,5 @@ def _trackers(packages: frozenset[str]) -> tuple[type[Tracker], ...]:
     names = (
         f"{domains.__name__}.{one.package}.trackers" for one in domains.FAMILIES if one.package in packages
     )
-    return tuple(tracker for name in names for tracker in importlib.import_module(name).TRACKERS)
+    own = tuple(tracker for name in names for tracker in importlib.import_module(name).TRACKERS)
+    return own and (*judge.TRACKERS, *own)

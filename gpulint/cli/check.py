@@ -158,7 +158,7 @@ class _Run:
             colour = not flags.output_file and terminal.wants_colour(stream)
             context = Context(self.linter.source, self.linter.fails, colour)
             self._output(report.render(flags.output_format, findings, context), stream)
-        self._remark(_summary(findings, len(self.files), self.linter.baselined))
+        self._remark(_summary(findings, len(self.files), self.linter.baselined, self.linter.minor))
         self._remark_on_fixes(findings)
         if findings:
             self._hint(f"`gpulint explain {findings[0].code}` shows a rule's reasons and an example.")
@@ -207,7 +207,7 @@ def _fixes(changes: dict[str, Change]) -> str:
     return f"{_counted(fixes, 'finding')} in {_counted(len(changes), 'file')}"
 
 
-def _summary(findings: list[Finding], files: int, baselined: int) -> str:
+def _summary(findings: list[Finding], files: int, baselined: int, minor: int) -> str:
     if not files:
         return "No files to check: found no Python, notebook, CUDA or C++ that is not excluded or ignored."
     counts = Counter(finding.severity for finding in findings)
@@ -215,5 +215,6 @@ def _summary(findings: list[Finding], files: int, baselined: int) -> str:
     verdicts = Counter(finding.verification.verdict for finding in findings if finding.verification)
     asides = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
     asides += [f"{baselined} in the baseline"] if baselined else []
+    asides += [f"{minor} more with --strict"] if minor else []
     aside = f" ({', '.join(asides)})" if asides else ""
     return f"Checked {_counted(files, 'file')}: {found or 'no findings'}{aside}."

@@ -74,8 +74,8 @@ def load(path: str, project: Project, target: Target) -> Result | None:
     if not stored:
         return None
     try:
-        candidates, *rest = stored
-        result = Result(Outcome(tuple(map(_candidate, candidates))), *rest).compact()
+        candidates, callers, *rest = stored
+        result = Result(Outcome(tuple(map(_candidate, candidates)), True, tuple(callers)), *rest).compact()
         if not result.holds(project, target):
             return None
     except (ValueError, TypeError, IndexError):
@@ -88,7 +88,7 @@ def load(path: str, project: Project, target: Target) -> Result | None:
 def save(path: str, project: Project, target: Target, result: Result) -> None:
     if project.store and result.outcome.reproducible:
         candidates = [[_plain_finding(finding), *rest] for finding, *rest in result.outcome.candidates]
-        project.store.save(_key(path, project, target), [candidates, *result[1:]])
+        project.store.save(_key(path, project, target), [candidates, result.outcome.callers, *result[1:]])
 
 
 def _key(path: str, project: Project, target: Target) -> str:
@@ -112,6 +112,7 @@ def _plain_finding(finding: Any) -> list[Any]:
         finding.occurrences,
         [every.index(at) for at in finding.callers if at in every],
         finding.once_per_file,
+        finding.evidence,
     ]
 
 
@@ -120,7 +121,7 @@ def _plain_range(item: Place | Edit) -> list[list[int]]:
 
 
 def _candidate(plain: list[Any]) -> Candidate:
-    (code, severity, message, help, plain_fix, places, occurrences, called_at, once), origin, *rest = plain
+    (code, severity, message, help, plain_fix, places, occurrences, called_at, *last), origin, *rest = plain
     place, *related = (
         Place(name, Position(*start), Position(*end), *more) for name, start, end, *more in places
     )
@@ -130,6 +131,6 @@ def _candidate(plain: list[Any]) -> Candidate:
         fix = Fix(tuple(Edit(Position(*start), Position(*end), *more) for start, end, *more in edits), safe)
     callers = tuple([place, *related][index] for index in called_at)
     finding = Finding(
-        code, Severity(severity), message, place, tuple(related), help, fix, None, occurrences, callers, once
+        code, Severity(severity), message, place, tuple(related), help, fix, None, occurrences, callers, *last
     )
     return Candidate(finding, origin and Span(*origin), *rest)

@@ -6,6 +6,7 @@ import os
 import traceback
 from collections.abc import Sequence
 
+from gpulint.analysis.facts import OpenQuestion
 from gpulint.analysis.run import analyse
 from gpulint.engine.outcome import Candidate, Outcome, not_analysed, settle
 from gpulint.findings import Edit, Finding, Fix, Place, Severity
@@ -25,13 +26,15 @@ def check_file(
         return examine(file, project, target, rules).only(lambda candidate: minor or not candidate.is_minor)
 
     outcome = shown(path)
-    return settle(outcome, {home: shown(home) for home in outcome.homes})
+    return settle(path, outcome, {file: shown(file) for file in outcome.neighbours})
 
 
 def examine(path: str, project: Project, target: Target, rules: Sequence[Rule]) -> Outcome:
     """Never raises: a fault in the analysis or in one rule becomes GPU002."""
     try:
         facts = analyse(path, project, target)
+        asked = (facts.index.calling_files(path, one.definition) for one in facts.of(OpenQuestion))
+        callers = tuple(sorted({file for files in asked for file in files}))
     except SourceError as error:
         return Outcome((_refusal(path, project, error),))
     except Exception as error:
@@ -44,10 +47,11 @@ def examine(path: str, project: Project, target: Target, rules: Sequence[Rule]) 
                 if anchor := _anchor(diagnostic, path):
                     finding = _finding(diagnostic, anchor, rule, project)
                     origin = diagnostic.at.span
-                    candidates.append(Candidate(finding, origin, rule.strict_only, diagnostic.is_minor))
+                    is_minor = diagnostic.is_minor or not rule.threshold.is_met_by(diagnostic.grade)
+                    candidates.append(Candidate(finding, origin, rule.strict_only, is_minor))
         except Exception as error:
             failures.append(_failure(path, f"rule {rule.code}", error)._replace(broken_rule=rule.code))
-    return Outcome((*candidates, *failures), reproducible=not failures)
+    return Outcome((*candidates, *failures), not failures, callers)
 
 
 def _refusal(path: str, project: Project, error: SourceError) -> Candidate:
@@ -92,7 +96,7 @@ def _finding(diagnostic: Diagnostic, anchor: Label, rule: Rule, project: Project
     return Finding(
         rule.code,
         diagnostic.severity or rule.severity,
-        diagnostic.message,
+        diagnostic.message + diagnostic.grade.remark,
         place(anchor),
         tuple(place(label) for label in (diagnostic.at, *others) if label is not anchor),
         diagnostic.help,
@@ -100,6 +104,7 @@ def _finding(diagnostic: Diagnostic, anchor: Label, rule: Rule, project: Project
         occurrences=diagnostic.occurrences,
         callers=tuple(map(place, diagnostic.callers)),
         once_per_file=rule.once_per_file,
+        evidence=diagnostic.grade.evidence.name.lower(),
     )
 
 

@@ -30,6 +30,7 @@ class Linter:
         self.overlays = dict(overlays or {})
         self.configurations = Configurations(options)
         self.baselined = 0  # how many findings a baseline hid in the last check
+        self.minor = 0  # and how many more `--strict` would have shown
         self._silenced: list[Finding] = []
         self._examiner = Examiner(options, self.overlays)
         self._baselines: dict[str, Baseline] = {}
@@ -71,18 +72,18 @@ class Linter:
         for chosen in settings.values():
             self._baseline(chosen)  # a bad one is refused before the work starts
         outcomes = self._examiner.outcomes([(path, settings[path].target) for path in files], progress)
-        homes = {home for outcome in outcomes.values() for home in outcome.homes}
+        homes = {home for outcome in outcomes.values() for home in outcome.neighbours}
         settings |= {home: self.settings(home) for home in homes if not self.configurations.excludes(home)}
         unseen = sorted(settings.keys() - outcomes.keys())
         outcomes |= self._examiner.outcomes([(home, settings[home].target) for home in unseen], progress)
         selected = {path: _selected(outcome, settings[path]) for path, outcome in outcomes.items()}
         reporting = {home: selected[home] for home in homes if not self.configurations.excludes(home)}
-        self.baselined = 0
+        self.baselined = self.minor = 0
         findings = []
         for path in files:
-            found = settle(selected[path], reporting)
+            found = settle(path, selected[path], self._seen_from(path, selected[path], reporting))
             if settings[path].enables("GPU003"):
-                found += self._unused(path, settle(outcomes[path], reporting))
+                found += self._unused(path, settle(path, outcomes[path], reporting))
             unsuppressed = [
                 finding
                 for finding in self._unsuppressed(path, in_order(found))
@@ -93,7 +94,12 @@ class Linter:
             self._silenced += set(found) - set(new)
             if not settings[path].strict:
                 # A run shows nothing new about a slight cost, but it can prove a doubtful error.
-                minor = (one.finding for one in outcomes[path].candidates if one.is_minor)
+                minor = [one.finding for one in outcomes[path].candidates if one.is_minor]
+                shown = {finding.place.start for finding in found}
+                others = (
+                    one for one in minor if settings[path].enables(one.code) and one.place.start not in shown
+                )
+                self.minor += len(self._new(path, self._unsuppressed(path, in_order(others))))
                 self._silenced += [finding for finding in minor if finding.severity is Severity.WARNING]
             findings += new
         return in_order(findings)
@@ -150,8 +156,15 @@ class Linter:
             paths += sorted(set(self._examiner.imported((path, self.settings(path).target))) - seen)
             seen.update(paths[len(seen) :])
         tasks = [(one, self.settings(one).target) for one in paths if not self.configurations.excludes(one)]
-        outcomes = self._examiner.outcomes(tasks).values()
-        return [candidate.finding for outcome in outcomes for candidate in outcome.candidates]
+        outcomes = self._examiner.outcomes(tasks)
+        return [finding for path, outcome in outcomes.items() for finding in settle(path, outcome, outcomes)]
+
+    def _seen_from(self, path: str, outcome: Outcome, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+        """What a caller's file shows of this one must pass the settings of both."""
+        near = {file: outcomes[file] for file in outcome.neighbours if file in outcomes}
+        return near | {
+            file: _selected(near[file], self.settings(path)) for file in outcome.callers if file in near
+        }
 
     def _unsuppressed(self, path: str, findings: list[Finding]) -> list[Finding]:
         suppressions = self._suppressions(path) if findings else None

@@ -7,6 +7,7 @@ Only `settle` looks at what other files report.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpulint.findings import Finding, Place, Position, Severity, in_order
@@ -24,11 +25,12 @@ class Candidate(NamedTuple):
 class Outcome(NamedTuple):
     candidates: tuple[Candidate, ...] = ()
     reproducible: bool = True  # false after a failure of gpulint's own, which is never cached
+    callers: tuple[str, ...] = ()  # files that may show a fault of this one; it then reports that for them
 
     @property
-    def homes(self) -> set[str]:
-        """The other files in which faults seen from this one begin."""
-        return {
+    def neighbours(self) -> set[str]:
+        """Its `callers`, and the other files in which faults seen from this one begin."""
+        return set(self.callers) | {
             origin.path
             for finding, origin, *_ in self.candidates
             if origin and origin.path != finding.place.filename
@@ -46,13 +48,32 @@ def not_analysed(path: str, message: str, help: str = "") -> Candidate:
     return Candidate(Finding("GPU002", Severity.ERROR, message, Place(path, top, top), help=help))
 
 
-def settle(outcome: Outcome, homes: Mapping[str, Outcome]) -> list[Finding]:
-    """The findings of one file. A fault that its home file reports is not repeated at the caller."""
+def settle(path: str, outcome: Outcome, neighbours: Mapping[str, Outcome]) -> list[Finding]:
+    """The findings of one file. A fault is reported once: by its home file, if that knows of it."""
+    candidates = [one for one in outcome.candidates if not _is_reported_at_home(path, one, neighbours)]
+    for caller in filter(None, map(neighbours.get, outcome.callers)):
+        candidates += (
+            _moved_home(one) for one in caller.candidates if one.origin and one.origin.path == path
+        )
     findings: dict[object, Finding] = {}
-    for finding, origin, *_ in outcome.candidates:
+    for finding, origin, *_ in sorted(candidates, key=lambda one: one.is_minor):
         place = finding.place
-        home = homes.get(origin.path) if origin and origin.path != place.filename else None
-        if not (origin and home and home.reports(finding.code, origin)):
-            key = (finding.code, place.cell, place.start, place.end) if origin else finding
-            findings.setdefault(key, finding)
+        key = (finding.code, place.cell, place.start, place.end) if origin else finding
+        first = findings.setdefault(key, finding)
+        if calls := tuple(call for call in finding.callers if call not in first.callers):
+            findings[key] = replace(first, related=first.related + calls, callers=first.callers + calls)
     return in_order(findings.values())
+
+
+def _is_reported_at_home(path: str, candidate: Candidate, neighbours: Mapping[str, Outcome]) -> bool:
+    origin = candidate.origin
+    home = neighbours.get(origin.path) if origin and origin.path != path else None
+    return bool(origin and home and (path in home.callers or home.reports(candidate.finding.code, origin)))
+
+
+def _moved_home(candidate: Candidate) -> Candidate:
+    """The first related place of a finding that stands at a caller is the one to change."""
+    finding = candidate.finding
+    place, *others = finding.related
+    call = replace(finding.place, label="reached from here")
+    return candidate._replace(finding=replace(finding, place=place, related=(call, *others), callers=(call,)))

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from gpulint.index.callgraph import Caller, CallGraph
+from gpulint.index.data import DataCode
 from gpulint.index.effects import Effects
 from gpulint.index.modules import Modules, Symbol
-from gpulint.index.reach import Rate, Reach, Reachability
+from gpulint.index.packaging import Packaging
+from gpulint.index.reach import Reach, Reachability
 from gpulint.index.records import MAIN, TOP_LEVEL
 from gpulint.index.roles import Role, is_test_name, role_of
 from gpulint.knowledge.torch import Names
@@ -27,7 +29,6 @@ __all__ = [
     "TOP_LEVEL",
     "Caller",
     "Index",
-    "Rate",
     "Reach",
     "Role",
     "Symbol",
@@ -59,7 +60,14 @@ class Index:
         self._key = digest(repr(target))[:8]
         self._modules = Modules(project, target.source_roots)
         self._graph = CallGraph(self._modules)
-        self._reachability = Reachability(self._modules, self._graph, self.role)
+        self._effects = Effects(
+            self._modules, target.default_stream_ops + target.own_stream_ops, self.built_extensions
+        )
+        self._data = DataCode(self._modules, self._graph, self.role)
+        self._packaging = Packaging(self._modules, self._effects, self.role)
+        self._reachability = Reachability(
+            self._modules, self._graph, self._effects, self._packaging, self.role
+        )
         self._answers: dict[tuple[str, ...], tuple[Any, str]] = {}
 
     def answer(self, question: str, *arguments: str) -> Any:
@@ -110,6 +118,38 @@ class Index:
     @_question
     def reached(self, path: str, name: str) -> Reach:
         return self._reachability.of(Symbol(path, name))
+
+    @_question
+    def calling_files(self, path: str, name: str) -> list[str]:
+        return self._reachability.calling_files(Symbol(path, name))
+
+    @_question
+    def runs_a_job(self, path: str) -> bool:
+        return self._packaging.runs_a_job(path)
+
+    @_question
+    def is_dataset(self, path: str, name: str) -> bool:
+        return self._data.is_dataset(Symbol(path, name))
+
+    @_question
+    def is_host_callback(self, path: str, name: str) -> bool:
+        return self._data.is_host_callback(Symbol(path, name))
+
+    @_question
+    def serves_data(self, path: str, name: str) -> bool:
+        return self._data.serves_data(Symbol(path, name))
+
+    @_question
+    def sets_default_device(self, path: str) -> bool:
+        """Whether running a file may make a GPU the default device, in its own code or by an import."""
+        starts = [Symbol(path, MAIN), Symbol(path, TOP_LEVEL)]
+        starts += self._modules.symbols(path) if self.role(path) is Role.TEST else ()
+        starts += (Symbol(file, TOP_LEVEL) for file in self._modules.imported(path))
+        setting = (self._effects.of(one) for one in starts)
+        return any(
+            "default_device" in effects and ("gpu" in effects or "host_default" not in effects)
+            for effects in setting
+        )
 
     @_question
     def importers(self, path: str) -> tuple[str, ...]:
@@ -176,14 +216,6 @@ class Index:
     def _users(self, path: str, words: Names) -> list[Symbol]:
         symbols = self._modules.symbols(path)
         return [one for one in symbols if any(map(words.__contains__, self._modules.features(one)))]
-
-    @cached_property
-    def _effects(self) -> Effects:
-        return Effects(
-            self._modules,
-            self._target.default_stream_ops + self._target.own_stream_ops,
-            self.built_extensions(),
-        )
 
 
 def index_of(project: Project, target: Target) -> Index:

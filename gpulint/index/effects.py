@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from operator import or_
 
@@ -17,12 +17,14 @@ _NEEDS_DEVICE = 1  # it makes a host tensor unless its caller gives it a device
 
 
 class Effects:
-    def __init__(self, modules: Modules, custom_ops: tuple[str, ...], extensions: Iterable[str]) -> None:
+    def __init__(
+        self, modules: Modules, custom_ops: tuple[str, ...], extensions: Callable[[], list[str]]
+    ) -> None:
         self._modules = modules
         self._rows = {name: Names.of(words) for name, words in table("effects")["effects"].items()}
         self._bits = {name: 2 << position for position, name in enumerate(self._rows)}
         self._custom_ops = {"." + name.rpartition(".")[2] for name in custom_ops}
-        self._compiled = {name.rpartition(".")[2] for name in (*custom_ops, *extensions)}
+        self._compiled = cache(lambda: {name.rpartition(".")[2] for name in (*custom_ops, *extensions())})
         self._known: dict[Symbol, int] = {}
         self._of_feature = cache(self._bits_of)
         self._classes_around = cache(self._classes)
@@ -69,7 +71,9 @@ class Effects:
     def _bits_of(self, feature: str) -> int:
         bits = sum(self._bits[name] for name, words in self._rows.items() if feature in words)
         is_external = feature[0].isalpha() or feature[0] == "_"
-        if feature in self._custom_ops or (is_external and not self._compiled.isdisjoint(feature.split("."))):
+        if feature in self._custom_ops or (
+            is_external and not self._compiled().isdisjoint(feature.split("."))
+        ):
             bits |= self._bits["custom_op"]
         row = knowledge.factories().get(feature)
         is_on_host = feature in knowledge.legacy_constructors() or (

@@ -2,48 +2,69 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator
-from enum import IntEnum
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
+from gpulint.grades import Rate
 from gpulint.index.callgraph import Caller, CallGraph
-from gpulint.index.modules import SUFFIXES, Modules, Symbol
-from gpulint.index.records import DECORATES, MAIN, TOP_LEVEL
-from gpulint.index.roles import Role, in_package
+from gpulint.index.effects import Effects
+from gpulint.index.modules import Modules, Symbol
+from gpulint.index.packaging import Packaging
+from gpulint.index.records import DECORATES, IN_LOOP, IN_TRAINING_LOOP, MAIN, TOP_LEVEL, Reference
+from gpulint.index.roles import Role
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.text import CONFIGURATION_SUFFIXES
 
 _MOST_VISITED = 300  # definitions above the one that is asked about
+_MOST_CALLING_FILES = 6
+_PLAIN_DECORATORS = ("torch.", "functools.", "builtins.", "contextlib.", "dataclasses.")
 _PLAIN_BASES = ("builtins.", "abc.", "typing.", "torch.nn.", "torch.autograd.")  # they call no hooks by name
 
 
-class Rate(IntEnum):
-    ONCE = 0  # or unknown
-    LOOP = 1  # some caller repeats it
-    STEP = 2  # in a training loop, or in a module's `forward` or step
-
-
 class Reach(NamedTuple):
-    is_shipped: bool  # a program, or a library's public API, leads to it; tests alone do not count
-    is_public: bool  # it is itself part of a library's API
-    rate: Rate = Rate.ONCE
+    rate: Rate
+    in_library: bool = False
     repeated_by: Caller | None = None  # the call that gives it that rate, unless it is a step itself
+    is_aside: bool = False  # a training program calls it, but not in its step
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether a program, or a library's public API, leads to it. Tests alone do not count."""
+        return self.rate > Rate.UNREACHED
 
 
 class Reachability:
-    def __init__(self, modules: Modules, graph: CallGraph, role: Callable[[str], Role]) -> None:
-        self._modules, self._graph, self._role = modules, graph, role
+    def __init__(
+        self,
+        modules: Modules,
+        graph: CallGraph,
+        effects: Effects,
+        packaging: Packaging,
+        role: Callable[[str], Role],
+    ) -> None:
+        self._modules, self._graph, self._effects = modules, graph, effects
+        self._packaging, self._role = packaging, role
         self.is_shipped = cache(self._is_shipped)
-        self._is_library = cache(self._belongs_to_a_library)
         self._configured = cache(self._is_named_in_data)
 
     def of(self, symbol: Symbol) -> Reach:
-        if not self.is_shipped(symbol):
-            return Reach(False, False)
-        return Reach(True, self._is_public(symbol), *self._rate(symbol))
+        reach = self._repetition(symbol) if self.is_shipped(symbol) else Reach(Rate.UNREACHED)
+        return reach._replace(in_library=self._packaging.in_library(symbol.path))
+
+    def calling_files(self, start: Symbol) -> list[str]:
+        """The nearest few other files whose code, tests apart, leads to a definition."""
+        found, files = [start], [start.path]
+        for symbol in found:
+            if len(found) > _MOST_VISITED or len(files) > _MOST_CALLING_FILES:
+                break
+            users = [
+                one for one in dict.fromkeys(self._users(symbol)) if self._role(one.path) is not Role.TEST
+            ]
+            files += [path for path in dict.fromkeys(one.path for one in users) if path not in files]
+            found += [one for one in users if one not in found and not self._is_step(one)]
+        return files[1 : _MOST_CALLING_FILES + 1]
 
     def _is_shipped(self, start: Symbol) -> bool:
         found = [start]
@@ -73,16 +94,12 @@ class Reachability:
         if name.startswith("__") or name in knowledge.names("effects", "methods", "implicit"):
             return True
         outside = (base.name for base in self._modules.lineage(cls) if not base.path)
-        return name[0] != "_" and any(not base.startswith(_PLAIN_BASES) for base in outside)
+        return any(not base.startswith(_PLAIN_BASES) for base in outside)
 
     def _is_root(self, symbol: Symbol) -> bool:
         if symbol.name in (TOP_LEVEL, MAIN):
             return True
-        return self._is_public(symbol) or (not symbol.parent and self._is_built_by_name(symbol))
-
-    def _is_public(self, symbol: Symbol) -> bool:
-        is_private = any(part[0] == "_" and not part.endswith("__") for part in symbol.name.split("."))
-        return not is_private and self._is_library(symbol.path)
+        return self._packaging.is_public(symbol) or (not symbol.parent and self._is_built_by_name(symbol))
 
     def _is_built_by_name(self, symbol: Symbol) -> bool:
         """By a registry's decorator, from a configuration file, or from a string in the code."""
@@ -93,11 +110,7 @@ class Reachability:
         heads = (
             each for one in decorators for each in self._modules.resolve(symbol.path, one.name) or [symbol]
         )
-        is_registered = any(
-            one.path
-            or not one.name.startswith(("torch.", "functools.", "builtins.", "contextlib.", "dataclasses."))
-            for one in heads
-        )
+        is_registered = any(one.path or not one.name.startswith(_PLAIN_DECORATORS) for one in heads)
         return is_registered or self._configured(symbol.name)
 
     def _is_named_in_data(self, name: str) -> bool:
@@ -115,69 +128,60 @@ class Reachability:
         strings = (feature for one in definitions for feature in one.features if feature[0] == '"')
         return any(one.endswith(name) and one[-len(name) - 1] in '".:' for one in strings)
 
-    def _belongs_to_a_library(self, path: str) -> bool:
-        """Whether code outside the project is meant to import the file."""
-        if self._role(path) is Role.TEST:
-            return False
-        if not self._is_application:
-            return True
-        folder, project = os.path.dirname(path), self._modules.project
-        while folder != project.root and project.is_file(os.path.join(folder, "__init__.py")):
-            folder = os.path.dirname(folder)
-        tops = (
-            (folder, os.path.dirname(folder)) if os.path.basename(folder) in ("src", "python") else (folder,)
-        )
-        return in_package(self._modules, path) and any(map(self._is_distributed, tops))
-
-    def _is_distributed(self, folder: str) -> bool:
-        project = self._modules.project
-        settings = project.text_or_empty(os.path.join(folder, "pyproject.toml"))
-        is_declared = re.search(r"^\[(?:project|tool\.poetry|build-system)\]", settings, re.MULTILINE)
-        return bool(is_declared) or project.is_file(os.path.join(folder, "setup.py"))
-
-    @cached_property
-    def _is_application(self) -> bool:
-        """Whether the project has a program of its own, outside its packages, that uses its modules."""
-        modules = self._modules
-        scripts = (path for path in modules.project.files(*SUFFIXES) if not in_package(modules, path))
-        return any(
-            os.path.basename(path) != "setup.py"
-            and modules.imported(path)
-            and self._role(path) is Role.PROGRAM
-            for path in scripts
-        )
-
-    def _rate(self, start: Symbol) -> tuple[Rate, Caller | None]:
+    def _repetition(self, start: Symbol) -> Reach:
         if self._is_step(start):
-            return Rate.STEP, None
-        found = [start]
-        best: tuple[Rate, Caller | None] = Rate.ONCE, None
+            return Reach(Rate.STEP)
+        found, best, is_aside = [start], Reach(Rate.ONCE), False
         for symbol in found:
             if len(found) > _MOST_VISITED:
                 break
+            if (
+                best.rate < Rate.API
+                and self._packaging.is_exported(symbol)
+                and symbol.last_name != "__init__"
+            ):
+                best = Reach(Rate.API)
             cls = symbol.parent if symbol.last_name in ("__init__", "__call__") else None
             for caller in self._graph.callers(cls or symbol):
                 if caller.inherits or not self.is_shipped(caller.symbol):
                     continue
-                is_kept = symbol.last_name == "__call__"  # it is made in one place, and called in another
-                if (
-                    caller.in_training_loop
-                    or self._is_step(caller.symbol)
-                    or (is_kept and self._holds_a_step(caller.symbol))
+                # A callable object is made in one place, and called in the steps of whatever keeps it.
+                if self._is_in_step(caller) or (
+                    symbol.last_name == "__call__" and self._has_steps(caller.symbol)
                 ):
-                    return Rate.STEP, caller
-                if caller.in_loop and not best[0]:
-                    best = Rate.LOOP, caller
+                    return Reach(Rate.STEP, repeated_by=caller)
+                if self._trains(caller.symbol) and not self._trains(start):
+                    is_aside = True
+                    continue
+                if caller.in_loop and best.rate < Rate.LOOP:
+                    best = Reach(Rate.LOOP, repeated_by=caller)
                 found += [caller.symbol] * (caller.symbol not in found)
-        return best
+        return best._replace(is_aside=is_aside and best.rate is Rate.ONCE)
+
+    def _trains(self, symbol: Symbol) -> bool:
+        return "training" in self._effects.of(symbol)
+
+    def _is_in_step(self, caller: Caller) -> bool:
+        if caller.in_training_loop or self._is_step(caller.symbol):
+            return True
+        repeated = (
+            one for one in self._references(caller.symbol) if one.flags & IN_LOOP and one.name[0] != "."
+        )
+        callees = (each for one in repeated for each in self._modules.resolve(caller.symbol.path, one.name))
+        return caller.in_loop and any(map(self._is_step, callees))
 
     def _is_step(self, symbol: Symbol) -> bool:
-        return symbol.parent is not None and symbol.last_name in knowledge.names(
-            "effects", "methods", "implicit"
-        )
+        """A module's step, or a function that runs one backward pass."""
+        if symbol.parent and symbol.last_name in knowledge.names("effects", "methods", "implicit"):
+            return True
+        passes = [one for one in self._references(symbol) if one.name.endswith(".backward")]
+        return bool(passes) and symbol.name[0] != "<" and not any(one.flags & IN_LOOP for one in passes)
 
-    def _holds_a_step(self, maker: Symbol) -> bool:
-        definition = self._modules.definition(maker)
-        if definition and any(Caller(maker, *one[1:]).in_training_loop for one in definition.references):
+    def _has_steps(self, maker: Symbol) -> bool:
+        if any(one.flags & IN_TRAINING_LOOP for one in self._references(maker)):
             return True
         return maker.parent is not None and "forward" in self._modules.members(maker.parent)
+
+    def _references(self, symbol: Symbol) -> list[Reference]:
+        definition = self._modules.definition(symbol)
+        return definition.references if definition else []

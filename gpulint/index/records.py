@@ -18,13 +18,13 @@ TOP_LEVEL, MAIN = "<module>", "<main>"  # the code that runs on import, and that
 # The flags of a reference.
 CALLED = 1
 IN_LOOP = 2
-IN_TRAINING_LOOP = 4  # one that calls `backward` or `step`
+IN_TRAINING_LOOP = 4  # one that calls `backward` itself
 PLACED = 8  # it is given a `device=`
 FORWARDS_DEVICE = 16  # that is the caller's own parameter, which may have been left at `None`
 DECORATES = 32
 ON_SELF = 64
 
-_TRAINING_CALLS = frozenset({"backward", "step", "manual_backward"})
+_TRAINING_CALLS = frozenset({"backward", "manual_backward"})
 _TYPE_TESTS = ("isinstance", "issubclass")
 
 

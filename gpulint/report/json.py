@@ -21,6 +21,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "code": finding.code,
         "severity": finding.severity.value,
         "message": finding.message,
+        "evidence": finding.evidence,
         **_place(finding.place),
         "label": finding.place.label,
         "related": [{**_place(place), "message": place.label} for place in finding.related],

@@ -57,7 +57,7 @@ def remedy(facts: Facts, event: Misplaced) -> str:
 
 def diagnostic(facts: Facts, event: Misplaced, message: str, use: str, advice: str = "") -> Diagnostic:
     placed = _placed(facts, event, message, use, advice)
-    return replace(placed, is_minor=event.is_minor, occurrences=len(event.host.origins))
+    return replace(placed, grade=event.grade, occurrences=len(event.host.origins))
 
 
 def _placed(facts: Facts, event: Misplaced, message: str, use: str, advice: str) -> Diagnostic:

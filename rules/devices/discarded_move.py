@@ -20,5 +20,5 @@ def discarded_move(facts: Facts) -> Iterator[Diagnostic]:
             if event.assignable
             else "keep the result, in place of the old tensor in whatever holds it",
             rewrite=Rewrite((assignment,), safe=False) if event.assignable else None,
-            is_minor=event.is_minor,
+            grade=event.grade,
         )

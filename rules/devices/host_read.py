@@ -25,7 +25,7 @@ def host_read(facts: Facts) -> Iterator[Diagnostic]:
             advice,
             event.via,
             rewrite,
-            is_minor=event.is_minor,
+            grade=event.grade,
         )
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.devices.events import Misplaced, Outcome
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import Rate, Threshold
 from gpulint.rule import Diagnostic, rule
 
 from . import _wording as wording
 
 
-@rule("GPU102", "implicit-transfer", Severity.WARNING)
+@rule("GPU102", "implicit-transfer", Severity.WARNING, Threshold(rate=Rate.API))
 def implicit_transfer(facts: Facts) -> Iterator[Diagnostic]:
     for event in facts.of(Misplaced):
         if event.outcome not in (Outcome.COPIED, Outcome.LEAVES) or event.host.stored_as:

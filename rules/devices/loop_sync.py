@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.devices.events import LoopRead, Waste
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import Rate, Threshold
 from gpulint.rule import Diagnostic, Label, rule
 
 _READERS = {
@@ -33,7 +34,7 @@ _WORDS = {
 }
 
 
-@rule("GPU107", "loop-sync", Severity.WARNING)
+@rule("GPU107", "loop-sync", Severity.WARNING, Threshold(rate=Rate.API))
 def loop_sync(facts: Facts) -> Iterator[Diagnostic]:
     for event in facts.of(LoopRead):
         related = [Label(event.loop, "on every pass of this loop")]
@@ -43,4 +44,4 @@ def loop_sync(facts: Facts) -> Iterator[Diagnostic]:
         reader = _READERS[event.reader.rpartition(".")[2]]
         message = f"{reader} waits for the GPU on every pass of the loop, {why}"
         at = Label(event.span, "blocks the host")
-        yield Diagnostic(message, at, tuple(related), advice, event.via, is_minor=event.is_minor)
+        yield Diagnostic(message, at, tuple(related), advice, event.via, grade=event.grade)

@@ -6,6 +6,7 @@ from gpulint.analysis.domains.devices.events import Misplaced, Outcome
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.model.devices import OriginKind
 from gpulint.findings import Severity
+from gpulint.grades import Rate, Threshold
 from gpulint.rule import Diagnostic, Label, rule
 
 from . import _wording as wording
@@ -21,7 +22,7 @@ _EFFECTS = {
 }
 
 
-@rule("GPU104", "unregistered-state", Severity.ERROR)
+@rule("GPU104", "unregistered-state", Severity.ERROR, Threshold(rate=Rate.API))
 def unregistered_state(facts: Facts) -> Iterator[Diagnostic]:
     for event in facts.of(Misplaced):
         stored = event.host.stored_as
@@ -38,5 +39,5 @@ def unregistered_state(facts: Facts) -> Iterator[Diagnostic]:
             _FOR_LAYERS if is_layer else _FOR_TENSORS,
             (*event.origin.via, *event.via),
             severity=None if event.outcome is Outcome.RAISES else Severity.WARNING,
-            is_minor=event.is_minor,
+            grade=event.grade,
         )

@@ -37,14 +37,14 @@ def _switches(entry: Set[str], file: Set[str]) -> bool:
 
 # Hooks run in this order.
 FAMILIES = (
-    Family("custom_ops", _ordering, ("ordering", "devices")),
+    Family("custom_ops", _ordering, ("ordering",)),
     Family("devices", _devices),
     Family("environment", lambda entry, file: "environment" in file or "program" in file),
-    Family("offsets", lambda entry, file: "offsets" in file, ("devices",)),
-    Family("ordering", _ordering, ("devices",)),
+    Family("offsets", lambda entry, file: "offsets" in file),
+    Family("ordering", _ordering),
     Family("pairing", _ordering, ("ordering",)),
-    Family("precision", _switches, ("switches", "devices")),
-    Family("shapes", _switches, ("switches", "precision", "devices")),
+    Family("precision", _switches, ("switches",)),
+    Family("shapes", _switches, ("switches", "precision")),
     Family("switches", _switches),
-    Family("unwritten", lambda entry, file: "unwritten" in file, ("devices",)),
+    Family("unwritten", lambda entry, file: "unwritten" in file),
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpulint.analysis.interpret import instances, invalidation
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE
+from gpulint.analysis.model.guards import as_value
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
 from gpulint.analysis.model.values import (
@@ -85,6 +86,8 @@ def _of_opaque(vm: Machine, owner: Opaque, name: str, span: Span) -> Value:
         and not owner.device.is_open
     ):
         return DeviceValue(owner.device)
+    if name in ("is_cuda", "is_cpu") and owner.device.is_accelerator:
+        return as_value(name == "is_cuda")
     if name == "batch_sizes":
         return Opaque()  # a `PackedSequence` keeps them on the host
     if name == "dtype" and name not in owner.members:
@@ -189,6 +192,6 @@ def write(vm: Machine, owner: Value, name: str, value: Value, span: Span) -> Non
     elif isinstance(owner, Class):
         vm.store.write(owner.scope.cells, name, value)
     elif isinstance(owner, Tensor) and name == "data":
-        metadata.lose_track(vm, owner)
+        modules.replace_data(vm, owner, value)
     else:
         modules.escape(vm, [value])

@@ -103,7 +103,7 @@ def run_function(
     setup = node.name in _CONSTRUCTORS or not _CACHES.isdisjoint(decorators_of(vm, function))
     frame = Frame(Scope(function.scope.path, function.scope), function, caller, call, caller.depth + 1)
     frame.in_step, frame.in_setup = caller.in_step or step, setup or (caller.in_setup and not step)
-    frame.in_loader = caller.in_loader or classes.derives_from(vm, function.owner, "host_side")
+    frame.in_loader = caller.in_loader or classes.is_host_side(vm, function.owner)
     frame.evidence, frame.on_yield = evidence_in(vm, node, frame.scope.path), on_yield
     mark, vm.frame = vm.store.mark(), frame
     vm.entered.add(node)

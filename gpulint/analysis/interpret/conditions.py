@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpulint.analysis.model import flow, names
-from gpulint.analysis.model.devices import SymbolKind
-from gpulint.analysis.model.guards import guard_of
+from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind
+from gpulint.analysis.model.guards import guard_of, tested_types
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
+    POSITIVE,
     UNKNOWN,
     Class,
     Constant,
@@ -23,6 +24,7 @@ from gpulint.analysis.model.values import (
     Sequence,
     Tensor,
     Value,
+    literal,
 )
 from gpulint.analysis.torch import host_reads
 from gpulint.analysis.torch.type_inference import as_tensor
@@ -37,6 +39,8 @@ def truth(vm: Machine, value: Value, node: nodes.Node) -> bool | None:
         return bool(value.value)
     if isinstance(value, Tensor):
         host_reads.read(vm, value, "__bool__", node)
+    if value is POSITIVE or (isinstance(value, Sequence) and value.is_filled):
+        return True
     return True if isinstance(value, (Function, Partial, Class, DeviceValue)) else None
 
 
@@ -70,18 +74,24 @@ def _assume(vm: Machine, test: nodes.Expression, outcome: bool) -> bool:
 
 
 def narrow(vm: Machine, test: nodes.Expression, outcome: bool) -> bool:
-    """Learns from `isinstance` and `torch.is_tensor` what a value is; false if the outcome cannot be."""
+    """Learns from a test of its type or device what a value is; false if the outcome cannot be."""
     if isinstance(test, nodes.Unary) and test.operator == "not":
         return narrow(vm, test.operand, not outcome)
     if isinstance(test, nodes.Logical) and outcome == (test.operator == "and"):
         return narrow(vm, test.left, outcome) and narrow(vm, test.right, outcome)
     if isinstance(test, nodes.Comparison) and test.operator == ("is not" if outcome else "is"):
         _make_certain(vm, test.left)
+    if isinstance(test, nodes.Comparison) and test.operator == ("==" if outcome else "!="):
+        _narrow_device(vm, test)
     tested = vm.frame.scope.cells.get(test.name) if isinstance(test, nodes.Name) and not outcome else None
     if isinstance(tested, Sequence) and tested.kind == "list" and not tested.items.exact:
         vm.store.write(tested.cells, "items", Items((), False))
-    if not isinstance(test, nodes.Call) or not test.arguments or not (types := _tested_types(test)):
+    if not isinstance(test, nodes.Call) or not (types := tested_types(test)):
         return True
+    return _narrow_type(vm, test, types, outcome)
+
+
+def _narrow_type(vm: Machine, test: nodes.Call, types: set[str], outcome: bool) -> bool:
     subject, cells = test.arguments[0].value, vm.frame.scope.cells
     plain = Scalar("number" if types <= {"int", "float"} else "object")
     if isinstance(subject, nodes.Attribute) and types <= _PLAIN_TYPES and outcome:
@@ -106,6 +116,34 @@ def narrow(vm: Machine, test: nodes.Expression, outcome: bool) -> bool:
     return True
 
 
+def _narrow_device(vm: Machine, test: nodes.Comparison) -> None:
+    """An unknown value that equals the host is no GPU, whatever it is then used for."""
+    sides = [_variable(vm, side) for side in (test.left, test.right)]
+    is_host = vm.uses(test, '"cpu') or any(
+        literal(one) == "cpu" or (isinstance(one, DeviceValue) and one.device.is_host) for one in sides
+    )
+    for one in sides if is_host else ():
+        if isinstance(one, Opaque):
+            vm.store.write(one.members, DeviceValue, DeviceValue(UNKNOWN_DEVICE))
+
+
+def _variable(vm: Machine, node: nodes.Expression) -> Value | None:
+    """What a name or an attribute holds, with no code run to learn it. A device stands for its `type`."""
+    if not isinstance(node, nodes.Attribute):
+        return names.lookup(vm, vm.frame.scope, node.name) if isinstance(node, nodes.Name) else None
+    owner = _variable(vm, node.owner)
+    if node.name == "type":
+        return owner
+    cells = (
+        owner.attributes
+        if isinstance(owner, Instance)
+        else owner.members
+        if isinstance(owner, Opaque)
+        else {}
+    )
+    return cells.get(node.name)
+
+
 def _make_certain(vm: Machine, subject: nodes.Expression) -> None:
     """A buffer that has been tested against `None` is a tensor for the code that it is passed to."""
     if isinstance(subject, nodes.Attribute):
@@ -125,13 +163,3 @@ def _was_passed_as_tensor(vm: Machine, value: Value) -> bool:
         and value.device.is_accelerator
     )
     return is_tensor and call is not None and call.node is not None and value in call.values()
-
-
-def _tested_types(test: nodes.Call) -> set[str]:
-    callee = nodes.path_of(test.callee)
-    if callee.endswith("is_tensor"):
-        return {"Tensor"}
-    if callee != "isinstance" or len(test.arguments) != 2:
-        return set()
-    kinds = test.arguments[1].value
-    return {nodes.path_of(kind).rpartition(".")[2] for kind in getattr(kinds, "items", [kinds])}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 
 from gpulint.analysis.interpret import invalidation, shortcuts
@@ -37,14 +36,12 @@ from gpulint.analysis.model.values import (
     sequence,
 )
 from gpulint.analysis.torch import held_tensors, modules
-from gpulint.analysis.torch.type_inference import annotated
+from gpulint.analysis.torch.type_inference import annotated, names_a_tensor
+from gpulint.index import Role
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
-from gpulint.source.python.imports import is_test_file
 from gpulint.source.text import Span
 
-_NAMES_A_DEVICE = re.compile(r"device|cuda|\.to\(")
-_HOST_LIBRARY = re.compile(r"import numpy|from PIL|return_tensors")
 Plan = dict[str, tuple[type[Tracker], ...]]  # the trackers that each definition needs
 Write = tuple[Cells, str, Value]
 
@@ -130,7 +127,7 @@ def _set_fields(vm: Machine, cls: Class, instance: Instance) -> None:
 
 
 def _keeps_tensors(vm: Machine, instance: Instance) -> bool:
-    if instance.is_module or instance.of is None or classes.derives_from(vm, instance.of, "host_side"):
+    if instance.is_module or instance.of is None or classes.is_host_side(vm, instance.of):
         return False
     return held_tensors.adapts_to_its_tensors(vm, instance.of)
 
@@ -213,14 +210,12 @@ def _unknown_call(vm: Machine, function: Function, instance: Instance | None) ->
 
 def _symbol_kind(vm: Machine, function: Function) -> SymbolKind | None:
     """What a function's parameters follow; `None` if nothing suggests that they reach a GPU."""
-    if function.node.name in ("__init__", "__post_init__") or classes.derives_from(
-        vm, function.owner, "host_side"
-    ):
+    if function.node.name in ("__init__", "__post_init__") or classes.is_host_side(vm, function.owner):
         return None
     if classes.is_step(vm, function):
         return SymbolKind.INPUT
     is_setup = function.node.name in knowledge.names("libraries", "bases", "setup_methods")
-    if is_setup or is_test_file(function.scope.path) or _prepares_data(vm, function):
+    if is_setup or vm.index.role(function.scope.path) is Role.TEST or _prepares_data(vm, function):
         return None
     return SymbolKind.ARGUMENT
 
@@ -232,15 +227,14 @@ def _prepares_data(vm: Machine, method: Function) -> bool:
         return False
     if name != "__call__" and f"self.{name}" not in vm.module.paths:
         return False  # such as one that its users call with a model's outputs
-    return (
-        not _NAMES_A_DEVICE.search(vm.text_of(cls.scope.path), cls.node.start, cls.node.end)
-        and _HOST_LIBRARY.search(vm.text_of(cls.scope.path)) is not None
+    return not vm.uses(cls.node, '.device .cuda .to device= "cuda*') and bool(
+        vm.index.users(cls.scope.path, "numpy.* PIL.* return_tensors=")
     )
 
 
 def _argument(vm: Machine, parameter: nodes.Parameter, unknown: Opaque) -> Value:
     """A parameter's default shows its type; and, when it names a GPU, where it is."""
-    if parameter.default is None or (parameter.annotation and "Tensor" in vm.text(parameter.annotation)):
+    if parameter.default is None or names_a_tensor(vm, parameter.annotation):
         return unknown
     default = vm.evaluate(parameter.default)
     if isinstance(default, Constant) and not is_none(default):

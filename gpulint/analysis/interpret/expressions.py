@@ -8,6 +8,7 @@ from typing import Any
 from gpulint.analysis.interpret import conditions, operators, subscripts
 from gpulint.analysis.model import containers, flow, guards, names, strings
 from gpulint.analysis.model.frames import Loop
+from gpulint.analysis.model.guards import tested_types
 from gpulint.analysis.model.join import join, join_all
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
@@ -22,6 +23,7 @@ from gpulint.analysis.model.values import (
     Scalar,
     Scope,
     Slice,
+    Tensor,
     Value,
     literal,
     sequence,
@@ -136,11 +138,11 @@ def _dictionary(vm: Machine, node: nodes.Dictionary) -> Value:
 
 def _comprehension(vm: Machine, node: nodes.Comprehension) -> Value:
     made: list[tuple[Value | None, Value]] = []
-    exact = True
+    exact, is_filled = True, False
     ended: list[Loop] = []
 
     def run_clause(index: int) -> None:
-        nonlocal exact
+        nonlocal exact, is_filled
         if index == len(node.clauses):
             made.append((vm.evaluate(node.key) if node.key else None, vm.evaluate(node.element)))
             return
@@ -155,6 +157,9 @@ def _comprehension(vm: Machine, node: nodes.Comprehension) -> Value:
             vm.assign(clause.target, member)
             outcomes = [conditions.decide(vm, test) for test in clause.tests]
             exact &= None not in outcomes
+            is_filled |= isinstance(member, Tensor) and [{"Tensor"}] == [
+                tested_types(test) if isinstance(test, nodes.Call) else None for test in clause.tests
+            ]
             if False not in outcomes:
                 run_clause(index + 1)
         if members is None:
@@ -167,6 +172,8 @@ def _comprehension(vm: Machine, node: nodes.Comprehension) -> Value:
     frame.scope = outer
     if node.key is None:
         members = containers.new_sequence(vm, "list", [value for _, value in made], exact)
+        if is_filled:
+            members.cells["filled"] = members.items
         if len(ended) == 1:
             vm.notify("collected", ended[0], members)
         return members

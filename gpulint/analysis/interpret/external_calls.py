@@ -183,7 +183,11 @@ def guess(vm: Machine, callee: Value, call: Call) -> Value:
     ]
     device = accelerator_among([*tensors])
     if device.is_accelerator:
-        return Opaque(device, likely_tensor=vm.frame.in_step and callee is not UNKNOWN)
+        # In a step, a value that is called is a layer; a method of an unknown object may give anything.
+        is_layer = vm.frame.in_step and callee is not UNKNOWN and callee is not call.receiver
+        return Opaque(
+            device, likely_tensor=is_layer or (vm.frame.in_step and call.name == ".__call__"), is_guess=True
+        )
     if isinstance(callee, Opaque) and _was_placed(callee):
         return Opaque(callee.device)
     return Opaque(accelerator_among(given) if vm.frame.in_step and not tensors else UNKNOWN_DEVICE)

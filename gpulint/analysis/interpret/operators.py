@@ -11,6 +11,7 @@ from gpulint.analysis.model.guards import as_value
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.strings import formatted, text_pattern
 from gpulint.analysis.model.values import (
+    POSITIVE,
     UNKNOWN,
     Call,
     Class,
@@ -167,6 +168,11 @@ def _equal(left: Value, right: Value) -> bool | None:
     """Tests of a device are answered for a run on a GPU, so branches for other hardware are left out."""
     if isinstance(left, Constant) and isinstance(right, Constant):
         return left.value == right.value
+    if left is POSITIVE and literal(right) == 0:
+        return False
+    left, right = (
+        one.members.get(DeviceValue, one) if isinstance(one, Opaque) else one for one in (left, right)
+    )
     if isinstance(right, DeviceValue) and not isinstance(left, DeviceValue):
         left, right = right, left
     if not isinstance(left, DeviceValue):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -28,8 +27,6 @@ from gpulint.analysis.model.values import (
 from gpulint.analysis.torch import modules
 from gpulint.analysis.torch.type_inference import annotated
 from gpulint.source.python import nodes
-
-_ASKS_FOR_THE_HOST = re.compile(r"""["']cpu["']|\.is_cpu|not [\w.]+\.is_cuda""")
 
 
 def assign(vm: Machine, target: nodes.Expression, value: Value) -> None:
@@ -87,7 +84,10 @@ def _delete(vm: Machine, node: nodes.Delete) -> None:
 
 def _assert(vm: Machine, node: nodes.Assert) -> bool:
     vm.notify("asserted", node.test, vm.span(node))
-    if conditions.decide(vm, node.test) is False and _ASKS_FOR_THE_HOST.search(vm.text(node.test)):
+    is_negated = isinstance(node.test, nodes.Unary)
+    if conditions.decide(vm, node.test) is False and vm.uses(
+        node.test, '"cpu .is_cpu' + " .is_cuda" * is_negated
+    ):
         return False
     conditions.narrow(vm, node.test, True)
     return True

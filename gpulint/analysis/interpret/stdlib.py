@@ -15,6 +15,7 @@ from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
     NONE,
     OTHER_KEYS,
+    POSITIVE,
     UNKNOWN,
     Call,
     Class,
@@ -77,7 +78,7 @@ def _length(vm: Machine, call: Call) -> Value:
     owner = call.arguments[0]
     if isinstance(owner, Sequence) and owner.items.exact and owner.kind != "list":
         return Constant(len(owner.items.members))
-    return Scalar()
+    return POSITIVE if isinstance(owner, Sequence) and owner.is_filled else Scalar()
 
 
 def _text(vm: Machine, call: Call) -> Value:

@@ -91,5 +91,25 @@ def is_step(vm: Machine, function: Function) -> bool:
     """Whether it is a module's `forward`, or another method that runs on every step."""
     cls, name = function.owner, function.node.name
     if cls and name in ("forward", "backward") and "torch.autograd.Function" in external_bases(vm, cls):
-        return True
+        return not is_host_side(vm, cls)
     return name in knowledge.names("libraries", "bases", "step_methods") and is_module(vm, cls)
+
+
+def is_host_side(vm: Machine, cls: Class | None) -> bool:
+    """Whether its methods are meant for the host: a dataset, a transform, or an op's stand-in for export."""
+    if cls is None or derives_from(vm, cls, "host_side"):
+        return cls is not None
+    if "protocol" not in cls.groups:
+        defined = {
+            name for base in lineage_of(vm, cls) if isinstance(base, Class) for name in base.scope.bindings
+        }
+        is_stand_in = (
+            "symbolic" in defined
+            and "backward" not in defined
+            and "torch.autograd.Function" in external_bases(vm, cls)
+        )
+        may_be_dataset = {"__getitem__", "__len__"} <= defined and not is_module(vm, cls)
+        cls.groups["protocol"] = is_stand_in or (
+            may_be_dataset and vm.index.is_dataset(cls.scope.path, cls.node.definition)
+        )
+    return cls.groups["protocol"]

@@ -28,3 +28,14 @@ def guard_of(vm: Machine, test: nodes.Expression) -> Guard:
         key, agrees = vm.spelling(test), True
     vm.tests.setdefault(key, (test, agrees))
     return key, holds == agrees
+
+
+def tested_types(test: nodes.Call) -> set[str]:
+    """The last names of the types that `isinstance` or `torch.is_tensor` asks for."""
+    callee = nodes.path_of(test.callee)
+    if callee.endswith("is_tensor") and test.arguments:
+        return {"Tensor"}
+    if callee != "isinstance" or len(test.arguments) != 2:
+        return set()
+    kinds = test.arguments[1].value
+    return {nodes.path_of(kind).rpartition(".")[2] for kind in getattr(kinds, "items", [kinds])}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import re
 
 from gpulint.analysis.model.bindings import Bindings, bindings_in
 from gpulint.analysis.model.frames import Frame
@@ -29,7 +28,6 @@ from gpulint.source.python.modules import lowered
 from gpulint.source.text import SourceError
 
 _BUILTINS = frozenset(dir(builtins))
-_GLOBAL = re.compile(r"^[ \t]+global[ \t]+([\w, \t]+)", re.MULTILINE)
 
 
 def lookup(vm: Machine, scope: Scope, name: str) -> Value:
@@ -83,9 +81,9 @@ def member(vm: Machine, scope: LazyScope, name: str) -> Value | None:
     return _imported(vm, value) if isinstance(value, Imported) else value
 
 
-def rebound_globals(vm: Machine, path: str) -> frozenset[str]:
+def rebound_globals(vm: Machine, path: str) -> list[str]:
     """The names of a module that its functions assign to."""
-    return vm.project.derived(_rebound, path)
+    return vm.project.derived(lowered, path).rebound
 
 
 def _work_out(vm: Machine, scope: LazyScope, name: str) -> Value:
@@ -149,12 +147,6 @@ def module_scope(vm: Machine, path: str) -> LazyScope | None:
 def _top_level(project: Project, path: str) -> tuple[list[nodes.Statement], Bindings]:
     body = project.derived(lowered, path).body
     return body, bindings_in(body)
-
-
-def _rebound(project: Project, path: str) -> frozenset[str]:
-    text = project.text(path).text
-    declarations = _GLOBAL.findall(text) if "global " in text else ()
-    return frozenset(name for names in declarations for name in re.findall(r"\w+", names))
 
 
 def resolver(vm: Machine, path: str) -> imports.Resolver:

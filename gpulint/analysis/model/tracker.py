@@ -16,6 +16,7 @@ from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.store import Cells
 from gpulint.analysis.model.values import Call, Fact, Function, Instance, Sequence, Value
+from gpulint.index import TOP_LEVEL
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -26,6 +27,15 @@ class Entry:
 
     function: Function | None
     instance: Instance | None = None  # the `self` of a method, as its constructor left it
+
+    @property
+    def node(self) -> nodes.Function | None:
+        return self.function.node if self.function else None
+
+    @property
+    def definition(self) -> str:
+        """Its name in the index."""
+        return (self.function and self.function.node.definition) or TOP_LEVEL
 
 
 class Tracker:

@@ -60,6 +60,7 @@ class Opaque(Value):
     )  # attributes and items, so that each is the same value every time
     owner: tuple[Value, str] | None = None  # of which it is an attribute, and its name there
     tensor: Tensor | None = None  # itself, once it has been shown to be a tensor
+    is_guess: bool = False  # the result of a call that was not followed
     has_dtype: bool = False  # one of torch's: it is a tensor or a module, and modules are not computed with
 
 
@@ -149,6 +150,11 @@ class Sequence(Value):
         items: Items = self.cells["items"]
         return items
 
+    @property
+    def is_filled(self) -> bool:
+        """Whether a filter is known to have let something through, and nothing has changed it since."""
+        return self.cells.get("filled") is self.cells["items"]
+
 
 OTHER_KEYS = object()
 
@@ -174,6 +180,7 @@ class Slice(Value):
 
 
 ELLIPSIS = Scalar("object", "...")
+POSITIVE = Scalar()  # the length of what is not empty
 
 
 class Scope:

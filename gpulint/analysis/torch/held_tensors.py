@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import re
-
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, DeviceKind, DeviceSymbol, SymbolKind
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import Class
-from gpulint.analysis.torch.type_inference import attribute_evidence
+from gpulint.analysis.torch.type_inference import attribute_evidence, names_a_tensor
+from gpulint.index import Role
 from gpulint.source.python import nodes
-from gpulint.source.python.imports import is_test_file
-
-_ADAPTS = re.compile(r"\.device\b|\bdtype=[\w.]+\.dtype\b|\.new_\w+\(")
-_USES_ARRAYS = re.compile(r"(?<!cpu\(\))\.numpy\(|from_numpy\(")
 
 
 def adapts_to_its_tensors(vm: Machine, cls: Class) -> bool:
     """Whether the class is written for whatever tensors it is given, rather than for the host's."""
-    text, start, end = vm.text_of(cls.scope.path), cls.node.start, cls.node.end
-    if is_test_file(cls.scope.path) or not _ADAPTS.search(text, start, end):
-        return False
-    return not _USES_ARRAYS.search(text, start, end)
+    uses_arrays = vm.uses(cls.node, ".from_numpy") or (
+        vm.uses(cls.node, ".numpy") and not vm.uses(cls.node, ".cpu")
+    )
+    adapts = vm.uses(cls.node, ".device .new_*") or {"dtype=", ".dtype"} <= vm.features(cls.node)
+    return adapts and not uses_arrays and vm.index.role(cls.scope.path) is not Role.TEST
 
 
 def device_of(vm: Machine, cls: Class, name: str, node: nodes.Parameter | nodes.Assign) -> Device:
     """For a constructor's parameter or a record's field; unknown unless the class treats it as a tensor."""
-    is_tensor = "Tensor" in vm.text(node.annotation) if node.annotation else _is_used_as_tensor(cls, name)
+    is_tensor = names_a_tensor(vm, node.annotation) if node.annotation else _is_used_as_tensor(cls, name)
     if not is_tensor:
         return UNKNOWN_DEVICE
     return Device(DeviceKind.SYMBOLIC, DeviceSymbol(SymbolKind.ARGUMENT, name, vm.span(node), is_kept=True))

@@ -59,12 +59,6 @@ def describe(vm: Machine, call: Call) -> Value | None:
     return _rank(tensor) if name in ("dim", "ndimension") else Scalar()
 
 
-def lose_track(vm: Machine, tensor: Tensor) -> None:
-    """After `tensor.data = …`, which can move it in place."""
-    if tensor.device.is_host:
-        tensor.device = UNKNOWN_DEVICE
-
-
 def _shape(tensor: Tensor) -> Value:
     if tensor.rank is not None and tensor.rank >= 0:
         return sequence("size", [Scalar() for _ in range(tensor.rank)])

@@ -271,6 +271,20 @@ def replace_state(vm: Machine, owner: Value, value: Value) -> None:
         lose_track(vm, owner)
 
 
+def replace_data(vm: Machine, tensor: Tensor, value: Value) -> None:
+    """`tensor.data = value` moves a tensor in place, and with it the module whose parameter it is."""
+    before, device = tensor.device, value.device if isinstance(value, Tensor | Opaque) else UNKNOWN_DEVICE
+    if device.where is before.where or (before.is_accelerator and not device.is_host):
+        return
+    held = (
+        one for frame in vm.frame.stack() for one in frame.scope.cells.values() if isinstance(one, Instance)
+    )
+    for module in [one for one in held if tensor.registered and device_of(one) is before]:
+        place(vm, module, UNKNOWN_DEVICE)
+    # The change outlives the branch and the entry that make it, so only a script's own is certain.
+    tensor.device = device if vm.is_script_run and not vm.guards else UNKNOWN_DEVICE
+
+
 def escape(vm: Machine, values: list[Value]) -> None:
     for value in values:
         for leaf in leaves(value):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from functools import cache
 
+from gpulint.analysis.model import names
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, SymbolKind, symbolic
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
@@ -28,17 +28,15 @@ from gpulint.analysis.model.values import (
     sequence,
 )
 from gpulint.knowledge import table
-from gpulint.source.project import Project
 from gpulint.source.python import nodes
+from gpulint.source.python.modules import lowered
 from gpulint.source.text import Span
 
 SUGGESTED, PROVED, DEVICE_READ, SHAPED = 1, 2, 4, 8
 USES_NUMPY = "<numpy>"  # a key among a function's evidence
 
-_NUMPY_IMPORT = re.compile(r"import numpy(?: as (\w+))?")
-_TENSOR_TYPE = re.compile(r"(?:torch\.(?:cuda\.|nn\.)?|nn\.)?(?:(?:[A-Z][A-Za-z0-9]*)?Tensor|Parameter)")
-_MOVING = re.compile(r"\.(?:cpu|to|numpy|tolist)\(")
-_TYPE_WORD = re.compile(r"[A-Za-z_][\w.]*")
+_NO_PUNCTUATION = str.maketrans(dict.fromkeys("[](),|'\"", " "))
+_DEVICES = frozenset({"torch.device", "torch.types.Device", "Device"})
 _SEQUENCES = frozenset({"List", "list", "Tuple", "tuple", "Sequence", "Iterable"})
 _MAPPINGS = frozenset({"Dict", "dict", "Mapping", "OrderedDict"})
 _WRAPPERS = frozenset({"Optional", "Union", "None"})
@@ -57,15 +55,11 @@ def attribute_evidence(uses_numpy: bool) -> dict[str, int]:
     return found
 
 
-def _numpy_prefixes(project: Project, path: str) -> tuple[str, ...]:
-    return tuple(f"{alias or 'numpy'}." for alias in _NUMPY_IMPORT.findall(project.text(path).text))
-
-
 def evidence_in(vm: Machine, function: nodes.Function, path: str) -> dict[str, int]:
     """For each variable or attribute path, what the function's use of it says."""
     key = evidence_in, function
     if key not in vm.cache:
-        numpy = vm.project.derived(_numpy_prefixes, path)
+        numpy = tuple(f"{name}." for name in vm.project.derived(lowered, path).numpy_names)
         uses_numpy = any(used.startswith(numpy) for used in function.paths)
         found, meaning = {USES_NUMPY: 1} if uses_numpy else {}, attribute_evidence(uses_numpy)
         for used in function.paths:
@@ -145,10 +139,7 @@ def library_result_device(vm: Machine, value: Value, depth: int = 2) -> Device:
 def may_redirect(vm: Machine, argument: Value) -> bool:
     """Whether an argument may make unknown code answer on the host: its name, or a function that moves."""
     if isinstance(argument, Function):
-        return (
-            _MOVING.search(vm.text_of(argument.scope.path), argument.node.start, argument.node.end)
-            is not None
-        )
+        return vm.uses(argument.node, ".cpu .to .numpy .tolist")
     return literal(argument) == "cpu" or (isinstance(argument, DeviceValue) and argument.device.is_host)
 
 
@@ -161,12 +152,30 @@ def promoted(vm: Machine, value: Value, evidence: int, node: nodes.Expression) -
     if isinstance(value, Opaque):
         if value.likely_number and value.tensor is None:
             return value  # the evidence may be about what the variable holds later
+        if value.is_guess and not (value.tensor or value.likely_tensor or _is_told_from(vm, node)):
+            return value  # or about what it held earlier
         if evidence & DEVICE_READ and value.device.is_open and value.tensor is None:
             value.device = chosen(vm, nodes.path_of(node), vm.span(node))
         return promoted(vm, as_tensor(vm, value, vm.span(node), bool(evidence & PROVED)), evidence, node)
     if value is UNKNOWN:
         return promoted(vm, Opaque(), evidence, node)
     return library_tensor(vm, value, evidence, vm.span(node)) or value
+
+
+def _is_told_from(vm: Machine, node: nodes.Expression) -> bool:
+    """Whether the present function uses a variable as a tensor at this place, or after it."""
+    function = vm.frame.function.node if vm.frame.function else vm.module
+    if (key := (_is_told_from, function)) not in vm.cache:
+        telling = attribute_evidence(uses_numpy=False)
+        uses = (
+            one
+            for one in nodes.walk(function.body)
+            if isinstance(one, nodes.Attribute) and one.name in telling
+        )
+        vm.cache[key] = {
+            nodes.path_of(one.owner): one.start for one in sorted(uses, key=lambda one: one.start)
+        }
+    return bool(vm.cache[key].get(nodes.path_of(node), -1) >= node.start)
 
 
 def library_tensor(vm: Machine, value: Value, evidence: int, span: Span) -> Tensor | None:
@@ -182,22 +191,47 @@ def library_tensor(vm: Machine, value: Value, evidence: int, span: Span) -> Tens
     return None
 
 
+def _type_names(vm: Machine, annotation: nodes.Expression) -> tuple[list[str], bool]:
+    """The types in an annotation, in their order; and whether it has a `|`."""
+    if (key := (_type_names, annotation)) not in vm.cache:
+        words, is_union, pending = [], False, list[nodes.Node]([annotation])
+        while pending:
+            node = pending.pop()
+            if isinstance(node, nodes.Name | nodes.Attribute):
+                name = names.external_name(vm, vm.frame.scope, node)
+                words.append(name if name.startswith(("torch.", "numpy.")) else nodes.path_of(node))
+            elif isinstance(node, nodes.Constant) and isinstance(node.value, str):
+                is_union |= "|" in node.value
+                words += node.value.translate(_NO_PUNCTUATION).split()
+            else:
+                is_union |= isinstance(node, nodes.Binary)
+                pending += sorted(nodes.children(node), key=lambda one: -one.start)
+        plain = (word.removeprefix("typing.") for word in words if word != "...")
+        vm.cache[key] = [word for word in plain if word not in _WRAPPERS], is_union
+    found: tuple[list[str], bool] = vm.cache[key]
+    return found
+
+
+def _is_tensor_type(name: str) -> bool:
+    library, _, last = name.rpartition(".")
+    is_named_so = last == "Parameter" or (last.endswith("Tensor") and last[0].isupper())
+    return is_named_so and library in ("", "torch", "torch.cuda", "torch.nn", "nn")
+
+
+def names_a_tensor(vm: Machine, annotation: nodes.Expression | None) -> bool:
+    return annotation is not None and any(map(_is_tensor_type, _type_names(vm, annotation)[0]))
+
+
 def annotated(vm: Machine, value: Opaque, annotation: nodes.Expression) -> Value:
     """What an annotation in the present frame's file makes of a value of unknown type."""
-    words = [word.removeprefix("typing.") for word in _TYPE_WORD.findall(vm.text(annotation))]
-    words = [word for word in words if word not in _WRAPPERS]
+    words, is_union = _type_names(vm, annotation)
     kinds, span = set(words), vm.span(annotation)
-    tensors = {word for word in kinds if _TENSOR_TYPE.fullmatch(word)}
+    tensors = set(filter(_is_tensor_type, kinds))
     if not words:
         return value
     if kinds == tensors:
         return as_tensor(vm, value, span)
-    if (
-        tensors
-        and kinds - tensors <= _SEQUENCES
-        and words[0] in _SEQUENCES
-        and "|" not in vm.text(annotation)
-    ):
+    if tensors and kinds - tensors <= _SEQUENCES and words[0] in _SEQUENCES and not is_union:
         nested = sum(word in _SEQUENCES for word in words) > 1
         return value if nested else sequence("list", [as_tensor(vm, Opaque(value.device), span)], exact=False)
     if tensors and words[0] in _MAPPINGS and kinds - tensors <= {words[0], "str"}:
@@ -211,7 +245,7 @@ def _plain_type(value: Opaque, words: list[str], span: Span) -> Value:
         return Scalar(notes=value.notes)
     if kinds == {"str"}:
         return Scalar("text")
-    if kinds & {"torch.device", "Device"} and kinds <= {"torch.device", "Device", "str", "int"}:
+    if kinds & _DEVICES and kinds <= _DEVICES | {"str", "int"}:
         return DeviceValue(symbolic(SymbolKind.CHOSEN, "", span))
     if kinds == {"torch.dtype"}:
         return DType(None)
@@ -220,6 +254,6 @@ def _plain_type(value: Opaque, words: list[str], span: Span) -> Value:
         return sequence("list", [member], exact=False)
     if all(word.endswith(("DataLoader", "Dataset", "Image.Image")) for word in kinds):
         return Opaque(notes=value.notes)
-    if all(word.endswith(("ndarray", "NDArray", "np.array")) for word in kinds):
+    if all(word.endswith(("ndarray", "NDArray", "np.array", "numpy.array")) for word in kinds):
         return External("numpy.ndarray()", notes=value.notes)
     return value

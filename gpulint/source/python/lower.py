@@ -15,11 +15,22 @@ def lower(source: SourceText) -> nodes.Module:
     """Raises `SourceError` when the text is not Python."""
     lowering = _Lowering(source.text)
     body = lowering.block(parse(source))
-    return nodes.Module(0, len(source.text), body, sorted(lowering.paths))
+    return nodes.Module(
+        0,
+        len(source.text),
+        body,
+        sorted(lowering.paths),
+        sorted(lowering.rebound),
+        sorted(lowering.numpy_names),
+    )
 
 
 class _Lowering(ExpressionLowering):
-    _in_function = False
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.rebound: set[str] = set()
+        self.numpy_names: set[str] = set()
+        self._in_function = False
 
     def block(self, suite: Any) -> list[Statement]:
         lowered: list[Statement] = []
@@ -127,6 +138,7 @@ class _Lowering(ExpressionLowering):
     def _lower_Global(self, node: Any) -> list[Statement]:
         start = self.take(kind(node).lower())
         names = [self._dotted(item.name) for item in node.names]
+        self.rebound.update(names if kind(node) == "Global" else ())
         return [nodes.Declare(start, self.cursor.offset, names)]
 
     _lower_Nonlocal = _lower_Global
@@ -146,6 +158,7 @@ class _Lowering(ExpressionLowering):
     def _lower_Import(self, node: Any) -> list[Statement]:
         start = self.take("import")
         names = [(self._dotted(item.name), self._alias(item)) for item in node.names]
+        self.numpy_names.update(alias or module for module, alias in names if module == "numpy")
         return [nodes.Import(start, self.cursor.offset, module, 0, "", alias) for module, alias in names]
 
     def _lower_ImportFrom(self, node: Any) -> list[Statement]:

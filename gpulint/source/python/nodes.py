@@ -320,6 +320,8 @@ class Try(Statement):
 class Module(Node):
     body: list[Statement]
     paths: list[str]  # as for a function
+    rebound: list[str]  # the names that its functions declare `global`
+    numpy_names: list[str]  # under which it imports NumPy
 
 
 CLASSES = [member for member in globals().values() if isinstance(member, type) and issubclass(member, Node)]

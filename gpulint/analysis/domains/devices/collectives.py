@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from gpulint.analysis.domains.devices.events import Outcome
 from gpulint.analysis.domains.devices.mixing import Mixing
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, Tensor, accelerator_among, is_none, leaves
 from gpulint.knowledge import table
-from gpulint.source.project import Project
 
 _PREFIX = "torch.distributed."
-_NCCL = r"""[^)]*["']nccl["']\s*[,)]"""
 
 
 class HostCollectives(Tracker):
@@ -24,11 +24,7 @@ class HostCollectives(Tracker):
         if position is None or call.open_keywords or not is_none(call.get(position, "group")):
             return
         for tensor in (leaf for value in call.values() for leaf in leaves(value)):
-            if (
-                isinstance(tensor, Tensor)
-                and tensor.device.is_host
-                and self.vm.project.derived(_has_only_nccl)
-            ):
+            if isinstance(tensor, Tensor) and tensor.device.is_host and self._has_only_nccl:
                 self.vm.tracker(Mixing).record(Outcome.RAISES, tensor, on_gpu(call.span), call)
 
     def _within(self, call: Call) -> None:
@@ -37,9 +33,9 @@ class HostCollectives(Tracker):
         for tensor in (one for one in tensors if one.device.is_host):
             self.vm.tracker(Mixing).record(Outcome.RAISES, tensor, accelerator_among([*tensors]), call)
 
-
-def _has_only_nccl(project: Project) -> bool:
-    others = rf"gloo|GLOO|init_process_group\((?!{_NCCL})"
-    return bool(project.mentioning(rf"init_process_group\({_NCCL}", ".py")) and not project.mentioning(
-        others, ".py"
-    )
+    @cached_property
+    def _has_only_nccl(self) -> bool:
+        index = self.vm.index
+        starters = index.users_anywhere(".init_process_group")
+        names_nccl = all(one.name in index.users(one.path, '"nccl') for one in starters)
+        return bool(starters) and names_nccl and not index.users_anywhere('"gloo .GLOO "cpu:gloo*')

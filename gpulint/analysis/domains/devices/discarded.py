@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domains.devices.events import DiscardedMove
 from gpulint.analysis.model.devices import DeviceKind, SymbolKind
+from gpulint.analysis.model.guards import tested_types
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, DeviceValue, Opaque, Tensor, Value
+from gpulint.grades import Cost, Grade, Rate
 from gpulint.knowledge import table
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -41,7 +43,8 @@ class DiscardedMoves(Tracker):
         if subject and not self._is_for_its_effect(node, method) and not self._may_be_no_tensor(subject):
             assignable = self._is_assignable(subject, node)
             is_idle = _is_there_already(call) or self._is_made_so(subject, node)
-            event = DiscardedMove(span, self.vm.span(subject), method, assignable, is_idle)
+            grade = Grade(cost=Cost(Rate.ONCE, beside="it is as the call would make it") if is_idle else None)
+            event = DiscardedMove(span, self.vm.span(subject), method, assignable, grade)
             self._candidates.append((event, call.receiver))
 
     def _surrounding_nodes(self) -> Iterator[nodes.Node]:
@@ -50,15 +53,19 @@ class DiscardedMoves(Tracker):
 
     def _may_be_no_tensor(self, subject: nodes.Expression) -> bool:
         """Whether the code has just asked what the value is, other than a tensor."""
-        asked = tuple(f"{test}({self.vm.text(subject)}," for test in ("hasattr", "isinstance"))
         return any(
-            holds and test.startswith(asked) and "Tensor" not in test for test, holds in self.vm.guards
+            holds
+            and isinstance(test, nodes.Call)
+            and nodes.path_of(test.callee) in ("hasattr", "isinstance")
+            and [nodes.path_of(one.value) for one in test.arguments[:1]] == [nodes.path_of(subject)]
+            and not any(name.endswith("Tensor") for name in tested_types(test))
+            for test, holds in self.vm.tests_passed()
         )
 
     def _is_made_so(self, subject: nodes.Expression, move: nodes.Call) -> bool:
         """Whether the variable is only ever made with the very `dtype=` or `device=` that is asked for."""
         name = nodes.path_of(subject)
-        wanted = {self.vm.text(argument.value) for argument in move.arguments}
+        wanted = {self.vm.spelling(argument.value) for argument in move.arguments}
         made = [
             node.value
             for node in self._surrounding_nodes()
@@ -69,7 +76,7 @@ class DiscardedMoves(Tracker):
         return bool(made and wanted) and all(
             isinstance(call, nodes.Call)
             and wanted
-            <= {self.vm.text(one.value) for one in call.arguments if one.keyword in ("dtype", "device")}
+            <= {self.vm.spelling(one.value) for one in call.arguments if one.keyword in ("dtype", "device")}
             for call in made
         )
 

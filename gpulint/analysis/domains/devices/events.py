@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum
 
 from gpulint.analysis.model.devices import Device, Origin, OriginKind
+from gpulint.grades import PROVED, Grade
 from gpulint.source.text import Span
 
 
@@ -31,7 +32,7 @@ class Misplaced:
     operand: Span | None = None  # the expression that holds it there, if that is known
     destination: Span | None = None  # the device argument of a `to` that has no other
     other_spelling: str = ""  # an expression for the other device, valid at the use
-    is_minor: bool = False
+    grade: Grade = PROVED
 
     @property
     def origin(self) -> Origin:
@@ -74,7 +75,7 @@ class DiscardedMove:
     receiver: Span
     method: str
     assignable: bool  # the receiver is a variable or attribute that the result can be assigned to
-    is_minor: bool = False  # the tensor is as the call would make it
+    grade: Grade = PROVED
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class HostRead:
     device: Device
     operand: Span | None
     via: tuple[Span, ...]
-    is_minor: bool = False
+    grade: Grade = PROVED
 
 
 class Waste(Enum):
@@ -106,4 +107,4 @@ class LoopRead:
     reader: str
     via: tuple[Span, ...]
     condition: Span | None = None  # under which the value is used
-    is_minor: bool = False
+    grade: Grade = PROVED

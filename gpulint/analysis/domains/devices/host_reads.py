@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from gpulint.analysis.domains.devices.events import HostRead
-from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.domains.devices.host_paths import HostPaths
+from gpulint.analysis.evidence.judge import Judge
+from gpulint.analysis.evidence.parameters import Parameters
 from gpulint.analysis.model.devices import Device, SymbolKind
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import SOME, Call, Instance, Opaque, Tensor, Value, leaves
 from gpulint.analysis.torch import arrays
+from gpulint.grades import Evidence
 from gpulint.knowledge import table
 from gpulint.knowledge.torch import METHOD
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_MODEL_WORDS = re.compile(r"detach|no_grad|\.device\b")
-
 
 class HostReads(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._candidates: list[tuple[HostRead, nodes.Function | None]] = []
-        self._entry: nodes.Function | None = None
+        self._candidates: list[tuple[HostRead, Entry, bool]] = []
         self._entry_began = 0
         self._has_state = False
         self._host_arguments = table("libraries")["host_arguments"]
 
     def entry_started(self, entry: Entry) -> None:
         self._entry_began = self.vm.steps + 1
-        self._entry = entry.function.node if entry.function else None
         held = entry.instance.attributes.values() if entry.instance else ()
         self._has_state = any(
             (isinstance(one, Instance) and one.is_module) or (isinstance(one, Tensor) and one.registered)
@@ -82,7 +79,7 @@ class HostReads(Tracker):
         function = self.vm.frame.function
         # A helper that fails for a parameter on some path does not show what the function is meant for.
         if device.symbol and function and device.symbol.function is function.node:
-            self.vm.tracker(Exposure).read_on_host.add(device.symbol)
+            self.vm.tracker(Parameters).read_on_host.add(device.symbol)
         if (
             not device.is_accelerator
             or not isinstance(value, Tensor)
@@ -92,25 +89,27 @@ class HostReads(Tracker):
         is_computed_here = value.storage.born >= self._entry_began
         # Lengths that a submodule returns beside its output may well be on the host.
         needs_more = call.name in self._host_arguments or device.strength < SymbolKind.INPUT
-        if (is_computed_here or not needs_more) and not self.vm.tracker(HostPaths).expects_failure(call.span):
+        is_excused = self.vm.tracker(HostPaths).expects_failure
+        if (is_computed_here or not needs_more) and not is_excused(call.span, "TypeError"):
             # With nothing to move and no word of gradients, a module is often a wrapper around host code.
-            is_model_code = self._has_state or (function and _MODEL_WORDS.search(self.vm.text(function.node)))
-            is_minor = device.strength == SymbolKind.INPUT and not is_model_code
-            event = HostRead(call.span, call.name, device, _operand(call, value), self.vm.via(), is_minor)
-            self._candidates.append((event, self._entry))
+            is_model_code = self._has_state or (
+                function and self.vm.uses(function.node, ".detach .no_grad .device")
+            )
+            event = HostRead(call.span, call.name, device, _operand(call, value), self.vm.via())
+            is_wrapper = device.strength == SymbolKind.INPUT and not is_model_code
+            self._candidates.append((event, self.vm.tracker(Parameters).entry, is_wrapper))
 
     def finished(self) -> None:
-        exposure, reported = self.vm.tracker(Exposure), set()
-        for event, entry in self._candidates:
-            strength = 0 if exposure.runs_only_in_setup(entry) else exposure.strength(event.device)
+        judge, reported = self.vm.tracker(Judge), set()
+        for event, entry, is_wrapper in self._candidates:
+            strength = judge.strength(event.device)
             if event.span.path != self.vm.facts.path and strength <= SymbolKind.MODULE:
                 continue  # shared helpers tell arrays from tensors in ways that are easy to miss
-            if event.span not in reported and (
-                strength >= SymbolKind.INPUT or (strength and event.device.is_given)
-            ):
+            is_placed = strength >= SymbolKind.INPUT or event.device.is_given
+            if event.span not in reported and is_placed and (grade := judge.grade(event.device, entry)):
                 reported.add(event.span)
-                is_minor = event.is_minor or exposure.is_doubtful(event.device, entry)
-                self.vm.facts.add(replace(event, is_minor=is_minor))
+                grade = grade._replace(evidence=Evidence.LATENT) if is_wrapper else grade
+                self.vm.facts.add(replace(event, grade=grade))
 
 
 def _operand(call: Call, value: Value) -> Span | None:

@@ -13,15 +13,17 @@ from gpulint.analysis.model.values import (
     Opaque,
     Scalar,
     Value,
+    is_none,
     leaves,
     literal,
     sequence,
 )
-from gpulint.analysis.torch import factories
+from gpulint.analysis.torch import arguments, factories
 from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_ENCODING = "<encoding>"  # a key among the members of a tokenizer's result
+_ENCODING = "<encoding>"  # a key among the members of a tokenizer's result or a checkpoint
 _COMPOSED = "torchvision.transforms.Compose()"
 
 
@@ -31,6 +33,8 @@ class LibraryBatches(Tracker):
             _forget(call.receiver)
         elif literal(call.keywords.get("return_tensors")) == "pt" and isinstance(result, External | Opaque):
             return self._on_host(call, result, is_encoding=True)
+        elif call.name == "torch.load" and not is_none(place := call.get(1, "map_location")):
+            return self._loaded(call, place or UNKNOWN, result)
         elif call.name.startswith(("torchvision.", "torchaudio.")) and isinstance(result, External):
             if call.name in _loaders("pairs"):
                 return sequence("tuple", [self._on_host(call, result), Scalar()])
@@ -46,10 +50,18 @@ class LibraryBatches(Tracker):
             for value in call.arguments:
                 _forget(value)
 
+    def _loaded(self, call: Call, place: Value, result: Value) -> Value:
+        """A tensor, or a dictionary or a model of them, on the device that `map_location` names."""
+        device = arguments.named_device(place, call)
+        if device and device.is_host:
+            origin = replace(factories.host_origin(self.vm, call, OriginKind.BATCH), insertion=None)
+            return Opaque(on_host(origin), members={_ENCODING: UNKNOWN}, notes=result.notes)
+        return Opaque(device, notes=result.notes) if device and device.is_accelerator else result
+
     def _on_host(self, call: Call, result: Value, is_encoding: bool = False) -> Value:
         if "device" in call.keywords or "device" in self.vm.process:
             return result
-        maker = self.vm.text(call.node).partition("(")[0] if call.node else call.name
+        maker = self.vm.spelling(call.node.callee) if isinstance(call.node, nodes.Call) else call.name
         origin = replace(factories.host_origin(self.vm, call, OriginKind.BATCH), maker=maker, insertion=None)
         members = {_ENCODING: UNKNOWN} if is_encoding else {}
         return Opaque(on_host(origin), likely_tensor=True, members=members, notes=result.notes)
@@ -72,7 +84,7 @@ def _makes_a_tensor(composed: Value | None) -> bool:
 
 
 def _forget(value: Value) -> None:
-    """A tokenizer's result is a dictionary: it moves in place, and can be filled with moved tensors."""
+    """Such a dictionary moves in place, and can be filled with moved tensors."""
     if isinstance(value, Opaque) and _ENCODING in value.members:
         value.device, value.tensor = UNKNOWN_DEVICE, None
         value.members.clear()

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from gpulint.analysis.domains.devices import costs, loop_uses, purpose
+from gpulint.analysis.domains.devices import loop_uses
 from gpulint.analysis.domains.devices.events import LoopRead, Waste
-from gpulint.analysis.domains.devices.exposure import Exposure
+from gpulint.analysis.evidence import costs
+from gpulint.analysis.evidence.judge import Judge, Sighting
+from gpulint.analysis.evidence.parameters import Parameters
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, SymbolKind
 from gpulint.analysis.model.frames import Loop
@@ -16,6 +19,7 @@ from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, Fact, Opaque, Scalar, Storage, Tensor, Value
 from gpulint.analysis.torch import indexing, parameters
+from gpulint.grades import Rate
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -32,11 +36,19 @@ class Picked(Fact):
         return self if self == other else None
 
 
+class _Read(NamedTuple):
+    event: LoopRead
+    device: Device
+    source: Storage | None  # of which it reads one element
+    seen: Sighting
+    beside: str = ""
+
+
 @dataclass
 class _Pass:
     """What has been seen of one run of a loop."""
 
-    reads: list[tuple[LoopRead, Device, Storage | None]] = field(default_factory=list)
+    reads: list[_Read] = field(default_factory=list)
     waits_anyway: bool = False  # it has a read that it needs
     uploads: bool = False  # with a blocking copy, which waits for the work before it too
     runs_a_model: bool = False
@@ -47,7 +59,7 @@ class LoopReads(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._running: defaultdict[Loop, _Pass] = defaultdict(_Pass)
-        self._candidates: list[tuple[LoopRead, Device, Storage | None]] = []
+        self._candidates: list[_Read] = []
         self._written: dict[Storage, int] = {}  # when each was last changed in place
 
     def operated(self, operation: Operation) -> None:
@@ -95,23 +107,22 @@ class LoopReads(Tracker):
         vm, call, picked, seen = self.vm, operation.call, tensor.note(Picked), self._running[loop]
         if vm.frame.in_setup or vm.facts.path not in (call.span.path, loop.span.path):
             return
-        in_test = loop.frame.function and loop.frame.function.node.name.startswith("test")
-        if not vm.frame.in_step and (in_test or loop_uses.is_slight(loop.node)):
+        if not vm.frame.in_step and loop_uses.is_slight(loop.node):
             return
-        weights = vm.tracker(costs.Costs)
-        if any(site.is_lazy_setup() for site in weights.sites(call.span)):
+        sighting = vm.tracker(Judge).sighting(call.span)
+        if any(site.is_lazy_setup() for site in sighting.sites):
             return
         header = vm.span(_header(loop.node))._replace(path=loop.span.path)
         if parameters.are_listed_by(loop.source) and not picked:
             if self._is_for_each_gradient(call, loop):
                 event = LoopRead(Waste.PARAMETERS, call.span, header, call.name, vm.via())
-                self._candidates.append((event, tensor.device, None))
+                self._candidates.append(_Read(event, tensor.device, None, _around(sighting, loop)))
             return
         if picked and picked.source.born <= loop.born:
             is_near = loop.frame in (vm.frame, vm.frame.caller)
             if is_near and (vm.frame.in_step or tensor.device.is_given):
                 event = LoopRead(Waste.ELEMENTS, call.span, header, call.name, vm.via())
-                seen.reads.append((event, tensor.device, picked.source))
+                seen.reads.append(_Read(event, tensor.device, picked.source, sighting))
             return
         uses = self._uses_of(call, loop)
         if uses is None:
@@ -121,9 +132,8 @@ class LoopReads(Tracker):
         elif uses or tensor.device.is_given or tensor.device.strength >= SymbolKind.MODULE:
             condition = Span(loop.span.path, uses[0].start, uses[0].end) if uses else None
             waste = Waste.RARELY_USED if uses else Waste.COLLECTED
-            seen.reads.append(
-                (LoopRead(waste, call.span, header, call.name, vm.via(), condition), tensor.device, None)
-            )
+            event = LoopRead(waste, call.span, header, call.name, vm.via(), condition)
+            seen.reads.append(_Read(event, tensor.device, None, sighting))
 
     def _uses_of(self, read: Call, loop: Loop) -> list[nodes.Expression] | None:
         """See `conditions_of_use`. The read may also be in a method of a meter that the loop calls."""
@@ -144,7 +154,9 @@ class LoopReads(Tracker):
         """Whether a loop over parameters reads in every step to sum or test, and not to report each value."""
         vm, function = self.vm, loop.frame.function
         parts = list(nodes.walk(loop.node))
-        if loop.frame is not vm.frame or any("%" in test for test, holds in vm.guards if holds):
+        if loop.frame is not vm.frame or any(
+            holds and loop_uses.is_periodic(test) for test, holds in vm.tests_passed()
+        ):
             return False
         if not any(isinstance(part, nodes.Attribute) and part.name == "grad" for part in parts):
             return False
@@ -160,37 +172,38 @@ class LoopReads(Tracker):
         seen = self._running.pop(loop, _Pass())
         is_brief = not seen.runs_a_model and loop_uses.walks_a_list(loop)
         is_busy = bool(seen.reads) and (seen.waits_anyway or seen.is_outer or loop_uses.prints(loop.node))
-        for event, device, source in seen.reads:
+        for read in seen.reads:
             # A tensor that the loop changes has to be read again.
-            is_needed = (
-                self._written.get(source, -1) > loop.born
-                if source
-                else seen.waits_anyway or seen.is_outer or is_brief
-            )
-            if not is_needed:
-                is_minor = is_busy if source else seen.uploads and event.waste is Waste.COLLECTED
-                self._candidates.append((replace(event, is_minor=is_minor), device, source))
+            if read.source and self._written.get(read.source, -1) <= loop.born:
+                around = read.seen if seen.runs_a_model else _around(read.seen, loop)
+                self._candidates.append(
+                    read._replace(seen=around, beside="the loop waits for more than this" * is_busy)
+                )
+            elif not (read.source or seen.waits_anyway or seen.is_outer or is_brief):
+                uploads = seen.uploads and read.event.waste is Waste.COLLECTED
+                self._candidates.append(read._replace(beside="the loop's uploads wait too" * uploads))
 
     def finished(self) -> None:
-        exposure, seen = self.vm.tracker(Exposure), set()
-        for event, device, source in self._candidates:
+        judge, best = self.vm.tracker(Judge), dict[Span, LoopRead]()
+        for event, device, source, seen, beside in self._candidates:
             symbol = device.symbol
-            is_parameter = (
-                symbol is not None
-                and symbol.kind is SymbolKind.INPUT
-                and source is not None
-                and not source.born
-            )
-            is_side_input = is_parameter and symbol is not None and not exposure.is_main_input(symbol)
-            if (
-                event.loop not in seen
-                and not is_side_input
-                and exposure.strength(device) >= SymbolKind.CHOSEN
-            ):
-                seen.add(event.loop)
-                is_aside = event.waste is Waste.COLLECTED and purpose.is_side_code(self.vm.facts)
-                is_minor = event.is_minor or is_aside
-                self.vm.facts.add(replace(event, is_minor=is_minor))
+            is_parameter = symbol and symbol.kind is SymbolKind.INPUT and source and not source.born
+            if symbol and is_parameter and not self.vm.tracker(Parameters).is_main_input(symbol):
+                continue
+            if judge.strength(device) >= SymbolKind.CHOSEN and (grade := judge.grade(device, seen.entry)):
+                event = replace(event, grade=grade._replace(cost=judge.cost(seen, beside)))
+                best[event.loop] = max(best.get(event.loop, event), event, key=_rate)
+        for event in best.values():
+            self.vm.facts.add(event)
+
+
+def _rate(event: LoopRead) -> Rate:
+    return event.grade.cost.rate if event.grade.cost else Rate.ONCE
+
+
+def _around(sighting: Sighting, loop: Loop) -> Sighting:
+    """A loop that only reads costs little unless it is itself repeated."""
+    return sighting._replace(loops=tuple(one for one in sighting.loops if one != loop.span))
 
 
 def _is_blocking_upload(call: Call, result: Value) -> bool:

@@ -142,10 +142,10 @@ def _periodic_test_around(loop: nodes.Node, inner: nodes.Node) -> nodes.Expressi
         is_around = (
             isinstance(node, nodes.If) and node.then and node.then[0].start <= inner.start < node.then[-1].end
         )
-        if isinstance(node, nodes.If) and is_around and any(map(_is_remainder, nodes.walk(node.test))):
+        if isinstance(node, nodes.If) and is_around and is_periodic(node.test):
             return node.test
     return None
 
 
-def _is_remainder(node: nodes.Node) -> bool:
-    return isinstance(node, nodes.Binary) and node.operator == "%"
+def is_periodic(test: nodes.Expression) -> bool:
+    return any(isinstance(node, nodes.Binary) and node.operator == "%" for node in nodes.walk(test))

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpulint.analysis.domains.devices import purpose
-from gpulint.analysis.domains.devices.costs import Costs
 from gpulint.analysis.domains.devices.events import BareFactory, Misplaced, Outcome
-from gpulint.analysis.domains.devices.exposure import Exposure
+from gpulint.analysis.domains.devices.faults import Mix, TransferFilter
 from gpulint.analysis.domains.devices.host_paths import HostPaths
-from gpulint.analysis.domains.devices.weighing import Meeting, Scales
+from gpulint.analysis.evidence.judge import Judge
+from gpulint.analysis.facts import OpenQuestion
 from gpulint.analysis.model import classes
-from gpulint.analysis.model.devices import Device, DeviceKind, Guard, Origin, OriginKind, SymbolKind, on_host
+from gpulint.analysis.model.devices import Device, Origin, OriginKind, SymbolKind, on_host
+from gpulint.analysis.model.guards import tested_types
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -31,19 +31,19 @@ from gpulint.analysis.model.values import (
     leaves,
 )
 from gpulint.analysis.torch import arguments, indexing, modules
+from gpulint.grades import Cost, Evidence, Grade, Rate, Threshold
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
-
-_TENSOR_TESTS = (("isinstance", ", Tensor)"), ("is_tensor", ")"))
 
 
 class Mixing(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._meetings: dict[tuple[object, ...], Meeting] = {}
-        self._scales = Scales(vm.facts.path)
+        self._mixes: dict[tuple[object, ...], Mix] = {}
+        self._filter = TransferFilter(vm.facts.path)
         self._entry = Entry(None)
+        self._open: dict[Span, str] = {}  # origins whose fate is up to a caller, and the entry that has each
         self._conversions: set[Span] = set()  # fallbacks that make a tensor of what is none
 
     def entry_started(self, entry: Entry) -> None:
@@ -57,6 +57,8 @@ class Mixing(Tracker):
         elif operation.kind == "store":
             self._stored(operation)
         elif any(tensor.device.is_host for tensor in operation.inputs):
+            if operation.kind == "read" or (operation.row and operation.row.waits):
+                self._filter.read_by_host.update(one.span for one in operation.inputs[0].device.origins)
             if operation.kind == "compute":
                 self._computed(operation)
             elif operation.kind == "index":
@@ -70,11 +72,21 @@ class Mixing(Tracker):
             self._drawn(call, operation.result)
         if row is None or row.placement != "default" or call.open_keywords:
             return
-        if row.contents == "data" and _converts_a_non_tensor(call, self.vm.guards):
+        if row.contents != "data" and any(tensor.device.is_accelerator for tensor in operation.inputs):
+            self._filter.sized_by_gpu.add(call.span)
+        if row.contents == "data" and self._converts_a_non_tensor(call):
             self._conversions.add(call.span)
         copies_a_tensor = row.contents == "data" and isinstance(call.get(0), Tensor)
         if not copies_a_tensor and not call.keywords.keys() & {"device", "out"}:
             self.vm.facts.add(BareFactory(call.span, call.name))
+
+    def _converts_a_non_tensor(self, call: Call) -> bool:
+        given = [nodes.path_of(one.value) for one in getattr(call.node, "arguments", ())[:1]]
+        return any(
+            not holds and tested_types(test) == {"Tensor"} and nodes.path_of(test.arguments[0].value) in given
+            for test, holds in self.vm.tests_passed()
+            if isinstance(test, nodes.Call)
+        )
 
     def _drawn(self, call: Call, result: Tensor) -> None:
         """A generator that was given no device is the host's, and draws nowhere else."""
@@ -90,8 +102,13 @@ class Mixing(Tracker):
         assert operation.row
         other, strict = accelerator_among([*operation.inputs]), operation.row.mixing == "strict"
         if not other.is_accelerator:
+            if any(isinstance(one, Opaque) and one.device.is_accelerator for one in operation.call.values()):
+                hosts = (one.device for one in operation.inputs if one.has_dimensions)
+                self._open.update(
+                    (one.span, self._entry.definition) for host in hosts for one in host.origins
+                )
             if operation.written and not all(map(_is_from_sizes, operation.inputs)):
-                self._scales.filled.update(origin.span for origin in operation.written.device.origins)
+                self._filter.filled.update(origin.span for origin in operation.written.device.origins)
             return
         given = (operation.call.get(*parameter) for parameter in enumerate(operation.row.checked.split()))
         checked = [leaf for value in given if value for leaf in leaves(value)]
@@ -121,7 +138,7 @@ class Mixing(Tracker):
             elif tensor.device.is_host and tensor.has_dimensions:
                 self.record(outcome, tensor, owner.device, call)
         if is_copy or not _fills_in_bulk(call) or not all(map(_is_from_sizes, inputs)):
-            self._scales.filled.update(origin.span for origin in owner.device.origins)
+            self._filter.filled.update(origin.span for origin in owner.device.origins)
 
     def _through_layer(self, operation: Operation) -> None:
         assert operation.layer
@@ -160,7 +177,7 @@ class Mixing(Tracker):
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         for leaf in leaves(value):
             if isinstance(leaf, Tensor) and leaf.device.moved_from:
-                self._scales.kept.update(origin.span for origin in leaf.device.moved_from)
+                self._filter.kept.update(origin.span for origin in leaf.device.moved_from)
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
         outlives_the_call = isinstance(owner, Opaque) or owner not in self.vm.frame.scope.cells.values()
@@ -182,59 +199,83 @@ class Mixing(Tracker):
             return
         in_step, loops = vm.frame.in_step or call.name == "return", tuple(loop.span for loop in vm.loops)
         key = outcome, host.origins[0].span, host.stored_as, call.span, other.symbol, loops, in_step
-        if key not in self._meetings and not (
+        if key not in self._mixes and not (
             outcome is Outcome.RAISES and vm.tracker(HostPaths).expects_failure(call.span)
         ):
             spellings = _operand_span(call, tensor), _destination_span(call), arguments.device_in_reach(vm)
             event = Misplaced(outcome, host, other, call.span, call.name, vm.via(), *spellings)
-            entry = self._entry.function.node if self._entry.function else None
             is_state = tensor is not None and tensor.registered
             is_flags = tensor is not None and tensor.dtype == "bool" and tensor.rank == 1
-            is_mask = is_flags and call.name.endswith("__getitem__")
-            sites = vm.tracker(Costs).sites(call.span)
-            self._meetings[key] = Meeting(event, in_step, loops, entry, is_state, is_mask, sites)
+            seen = vm.tracker(Judge).sighting(call.span)._replace(in_step=in_step)
+            self._mixes[key] = Mix(
+                event, seen, loops, is_state, is_flags and call.name.endswith("__getitem__")
+            )
 
     def finished(self) -> None:
-        exposure = self.vm.tracker(Exposure)
-        events = [
-            replace(meeting.event, is_minor=self._is_minor(meeting))
-            for meeting in self._meetings.values()
-            if not exposure.runs_only_in_setup(meeting.entry)
-            and self._scales.is_fault(meeting, exposure.strength(meeting.event.other))
-        ]
-        if events and exposure.default_device_is_set:
+        facts, mixes = self.vm.facts, list(self._mixes.values())
+        events = [replace(mix.event, grade=grade) for mix in mixes if (grade := self._grade(mix))]
+        if events and self.vm.tracker(Judge).default_device_is_set:
             events = [event for event in events if not _follows_the_default(event.origin)]
-        events.sort(key=lambda one: (one.is_minor, -one.outcome, one.use.path != self.vm.facts.path))
+        events.sort(key=lambda one: (*_rank(one), one.use.path != facts.path))
         for event in self._one_for_each_spelling(_one_for_each_fault(events)):
-            self.vm.facts.add(event)
+            facts.add(event)
+        # A step or a proof here leaves nothing for a caller to add.
+        sure = (one for one in events if one.grade.evidence > Evidence.LATENT and not one.grade.cost)
+        settled = {origin.span for one in sure for origin in one.host.origins}
+        settled.update(mix.event.origin.span for mix in mixes if mix.seen.in_step)
+        for mix in mixes:
+            if self._filter.is_fault(mix, SymbolKind.MODULE):
+                self._open.setdefault(mix.event.origin.span, mix.seen.entry.definition)
+        for origin, definition in self._open.items():
+            if origin.path == facts.path and origin not in settled:
+                facts.add(OpenQuestion(definition))
 
     def _one_for_each_spelling(self, events: Iterable[Misplaced]) -> Iterable[Misplaced]:
         """An index that a function writes out again and again is one fault."""
-        users = {one.event.use: one.sites[0].holder for one in self._meetings.values() if one.sites}
+        users = {one.event.use: one.seen.sites[0].holder for one in self._mixes.values() if one.seen.sites}
         chosen: dict[object, Misplaced] = {}
         for event in events:
-            origin, user = event.origin.span, users.get(event.use)
-            key = (user, self.vm.facts.text(origin)) if user and event.is_copied_operand else origin
+            key: object = event.origin.span
+            if (user := users.get(event.use)) and event.is_copied_operand:
+                key = user, self.vm.spelling(self.vm.enclosing(event.origin.span)[-1])
             chosen[key] = _merged(chosen[key], event) if key in chosen else event
         return chosen.values()
 
-    def _is_minor(self, meeting: Meeting) -> bool:
-        event, facts, exposure = meeting.event, self.vm.facts, self.vm.tracker(Exposure)
-        is_fallback = event.origin.span in self._conversions and event.other.where is not DeviceKind.GPU
-        if is_fallback or exposure.is_doubtful(event.other, meeting.entry):
-            return True
-        if (
-            event.lies_outside(facts.path)
-            and event.other.where is not DeviceKind.GPU
-            and any(site.is_conditional() for site in meeting.sites if site.span.path != facts.path)
+    def _grade(self, mix: Mix) -> Grade | None:
+        event, judge, path = mix.event, self.vm.tracker(Judge), self.vm.facts.path
+        strength = judge.strength(event.other)
+        if not strength or not self._filter.is_fault(mix, strength):
+            return None
+        grade = judge.grade(event.other, mix.seen.entry, adapts=event.origin.mirrors or mix.seen.in_step)
+        if grade is None:
+            return None
+        # This caller need take neither a fallback for what is no tensor, nor a branch in another file.
+        elsewhere = (site for site in mix.seen.sites if site.span.path != path and event.lies_outside(path))
+        if grade.evidence < Evidence.PROVED and (
+            event.origin.span in self._conversions or any(site.is_conditional() for site in elsewhere)
         ):
-            return True  # this caller may never take that branch
-        if event.outcome is not Outcome.RAISES:
-            return self.vm.tracker(Costs).is_slight(meeting)
-        if exposure.strength(event.other) > SymbolKind.ARGUMENT or event.origin.mirrors or meeting.in_step:
-            return False
-        # Nothing but the argument itself speaks of a GPU, and such code is mostly meant for the host.
-        return purpose.is_side_code(facts) or exposure.is_plain_method(meeting.entry)
+            grade = grade._replace(evidence=Evidence.LATENT)
+        return grade if event.outcome is Outcome.RAISES else grade._replace(cost=self._cost(mix))
+
+    def _cost(self, mix: Mix) -> Cost:
+        judge, event = self.vm.tracker(Judge), mix.event
+        if event.outcome is Outcome.LEAVES or event.fills_host:
+            return judge.cost(mix.seen)  # the result is left on the host, which no other wait makes up for
+        beside = self._filter.unavoidable_wait(mix) or judge.wait_beside(mix.seen)
+        if not beside and not mix.repeated and mix.seen.sites and mix.seen.sites[0].precedes_a_loop():
+            beside = "a loop follows it"
+        return judge.cost(mix.seen, beside)
+
+
+def _rank(event: Misplaced) -> tuple[int, ...]:
+    """Least for the use that is most worth showing."""
+    grade, cost = event.grade, event.grade.cost
+    return (
+        not Threshold(rate=Rate.API).is_met_by(grade),
+        -event.outcome,
+        -grade.evidence,
+        -(cost.rate if cost else 0),
+    )
 
 
 def _one_for_each_fault(events: list[Misplaced]) -> Iterable[Misplaced]:
@@ -258,12 +299,6 @@ def _one_for_each_fault(events: list[Misplaced]) -> Iterable[Misplaced]:
 def _merged(first: Misplaced, other: Misplaced) -> Misplaced:
     origins = {one.span: one for one in first.host.origins + other.host.origins}
     return replace(first, host=on_host(*(origins[span] for span in sorted(origins))))
-
-
-def _converts_a_non_tensor(call: Call, guards: frozenset[Guard]) -> bool:
-    given = call.node.arguments[:1] if isinstance(call.node, nodes.Call) else ()
-    tests = tuple(f"{test}({nodes.path_of(one.value)}{end}" for one in given for test, end in _TENSOR_TESTS)
-    return any(not holds and test.replace("torch.", "") in tests for test, holds in guards)
 
 
 def _follows_the_default(origin: Origin) -> bool:

@@ -1,9 +1,7 @@
 """The family's trackers, in the order in which their hooks run."""
 
 from gpulint.analysis.domains.devices.collectives import HostCollectives
-from gpulint.analysis.domains.devices.costs import Costs
 from gpulint.analysis.domains.devices.discarded import DiscardedMoves
-from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.domains.devices.host_paths import HostPaths
 from gpulint.analysis.domains.devices.host_reads import HostReads
 from gpulint.analysis.domains.devices.library_batches import LibraryBatches
@@ -12,9 +10,7 @@ from gpulint.analysis.domains.devices.loop_reads import LoopReads
 from gpulint.analysis.domains.devices.mixing import Mixing
 
 TRACKERS = (
-    Exposure,
     HostPaths,
-    Costs,
     Mixing,
     LibraryBatches,
     LibraryModels,

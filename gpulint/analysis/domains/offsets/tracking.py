@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from gpulint.analysis.domains import nearby
-from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.domains.offsets import contents
 from gpulint.analysis.domains.offsets.contents import Contents, NotInt32
 from gpulint.analysis.domains.offsets.events import BadOffsets, Flaw
+from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
@@ -161,7 +161,7 @@ class Offsets(Tracker):
             flaws.append((known.flaw, known.span))
         if wide or offsets.dtype not in (None, "int32"):
             flaws.append((Flaw.DTYPE, wide.span if wide else offsets.storage.made_at))
-        if device.is_host and device.guards is None and not self.vm.tracker(Exposure).default_device_is_set:
+        if device.is_host and device.guards is None and not self.vm.tracker(Judge).default_device_is_set:
             flaws.append((Flaw.HOST, device.origins[0].span if device.origins else offsets.storage.made_at))
         for flaw, origin in flaws:
             event = BadOffsets(flaw, origin, offsets.storage.made_at, call.span, self.vm.via(), are_keys)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpulint.analysis.domains import nearby
-from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import held
 from gpulint.analysis.domains.ordering.events import Mistimed
 from gpulint.analysis.domains.ordering.handover import call_with_unknowns, methods_of
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
+from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, DeviceKind, SymbolKind, on_gpu
 from gpulint.analysis.model.frames import Frame, Loop
@@ -273,12 +273,12 @@ class Clocks(HazardTracker):
         return on_gpu(span) if is_named or nearby.importers_mention(facts, _GPU_WORDS) else UNKNOWN_DEVICE
 
     def finished(self) -> None:
-        exposure = self.vm.tracker(Exposure)
+        judge = self.vm.tracker(Judge)
         stops = {event.other for event, *_ in self._found if event.fault == "stop"}
         late = {event.reading for event, *_ in self._found if event.fault == "stop"}
         for event, device, stop in () if self._launches_block else self._found:
             repeats = event.fault == "start" and (event.reading in stops or event.reading in late)
-            if stop not in self._excused and not repeats and exposure.strength(device) >= SymbolKind.CHOSEN:
+            if stop not in self._excused and not repeats and judge.strength(device) >= SymbolKind.CHOSEN:
                 self.hazards.add(event, event.reading)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.domains.precision.events import Exposed, LeftOn, Need, Undecided, Undone, Work
 from gpulint.analysis.domains.precision.rounding import Rounded, Rounding
 from gpulint.analysis.domains.precision.work import Workload
 from gpulint.analysis.domains.switches import relevance
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_program
 from gpulint.analysis.domains.switches.writes import Switches
+from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.model.devices import SymbolKind
 from gpulint.analysis.model.machine import Machine
 from gpulint.knowledge import table
@@ -58,7 +58,7 @@ class Verdicts(relevance.SwitchTracker):
         vm = self.vm
         if (
             not vm.tracker(Roots).is_root(start)
-            or vm.tracker(Exposure).strength(work.device) < SymbolKind.CHOSEN
+            or vm.tracker(Judge).strength(work.device) < SymbolKind.CHOSEN
         ):
             return False
         is_decided = work.setting.span is not None or work.half_off is not None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.domains.devices.exposure import Exposure
 from gpulint.analysis.domains.precision.table import short, switch_of
 from gpulint.analysis.domains.shapes.events import Retuned, Source, Unproved, Why
 from gpulint.analysis.domains.shapes.notes import Shape, nested, shape_of, varying_shape
@@ -12,6 +11,7 @@ from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.domains.switches.networks import Network, Networks
 from gpulint.analysis.domains.switches.roots import Roots, Start
 from gpulint.analysis.domains.switches.writes import Switches
+from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.model import names
 from gpulint.analysis.model.devices import Device
 from gpulint.analysis.model.machine import Machine
@@ -105,7 +105,7 @@ class Benchmarking(ShapeTracker):
         vm, reported = self.vm, set()
         for start, device, event in self._retuned:
             is_new = event.setting.span not in reported and event.source not in self.steps.unconfirmed
-            if is_new and vm.tracker(Roots).is_root(start) and vm.tracker(Exposure).strength(device):
+            if is_new and vm.tracker(Roots).is_root(start) and vm.tracker(Judge).strength(device):
                 reported.add(event.setting.span)
                 vm.facts.add(event)
         for span, (start, setting) in self._on.items():

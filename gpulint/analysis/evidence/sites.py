@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpulint.analysis.model.frames import DEEPEST_CALL
+from gpulint.analysis.model.machine import Machine
 from gpulint.source.python import nodes
+from gpulint.source.python.syntax import LOOPS
 from gpulint.source.text import Span
-
-_LOOPS = (nodes.For, nodes.While, nodes.Comprehension)
 
 
 class Site(NamedTuple):
@@ -26,7 +27,7 @@ class Site(NamedTuple):
         return {arm[0] for node in branches for arm in (node.then, node.otherwise) if self._is_in(arm)}
 
     def _loops(self) -> set[nodes.Node]:
-        loops = (node for node in nodes.walk(self.holder.body) if isinstance(node, _LOOPS))
+        loops = (node for node in nodes.walk(self.holder.body) if isinstance(node, LOOPS))
         return {loop for loop in loops if loop.start <= self.span.start < loop.end}
 
     def is_conditional(self) -> bool:
@@ -56,6 +57,18 @@ class Site(NamedTuple):
             if not _lasting_stores(guarded).isdisjoint(map(_path, nodes.walk(node.test))):
                 return True
         return False
+
+
+def sites_of(vm: Machine, span: Span, most: int = DEEPEST_CALL + 1) -> tuple[Site, ...]:
+    """The present place, then each call in a function that led to it."""
+    found: list[Site] = []
+    for frame in vm.frame.stack():
+        if frame.function:
+            found.append(Site(frame.function.node, span))
+        if not (frame.function and frame.call and frame.call.node) or len(found) == most:
+            break
+        span = frame.call.span
+    return tuple(found)
 
 
 def _statements(block: list[nodes.Statement]) -> Iterator[nodes.Node]:

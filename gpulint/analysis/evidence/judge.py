@@ -1,0 +1,179 @@
+"""Grades what the trackers saw. Call it from `finished`, as much of the evidence is elsewhere in the file."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import NamedTuple
+
+from gpulint.analysis.evidence.costs import Costs
+from gpulint.analysis.evidence.parameters import Parameters
+from gpulint.analysis.evidence.sites import Site, sites_of
+from gpulint.analysis.model import classes
+from gpulint.analysis.model.devices import Device, DeviceKind, DeviceSymbol, SymbolKind
+from gpulint.analysis.model.tracker import Entry, Tracker
+from gpulint.grades import PROVED, Cost, Evidence, Grade, Rate
+from gpulint.index import TOP_LEVEL, Reach, Role
+from gpulint.source.python import imports, nodes
+from gpulint.source.text import Span
+from gpulint.target import covers
+
+_FEW_PASSES = 10
+_WAYS_ONTO_A_GPU = ("gpu", "placing")
+
+
+class Sighting(NamedTuple):
+    """The circumstances in which a tracker saw something."""
+
+    entry: Entry
+    sites: tuple[Site, ...]  # the place, then the calls that led to it
+    in_step: bool
+    loops: tuple[Span, ...]  # those with more than a few passes, outermost first
+
+
+class Judge(Tracker):
+    def sighting(self, span: Span) -> Sighting:
+        vm = self.vm
+        loops = tuple(loop.span for loop in vm.loops if not _is_short(loop.node))
+        return Sighting(vm.tracker(Parameters).entry, sites_of(vm, span), vm.frame.in_step, loops)
+
+    def strength(self, device: Device) -> int:
+        """`Device.strength`, corrected by all that the project shows; 0 for what stays on the host."""
+        symbol = device.symbol
+        if self._is_declared_host_only or (symbol and self._stays_on_host(symbol)):
+            return 0
+        if device.where is DeviceKind.GPU or symbol is None:
+            return device.strength
+        return self.vm.tracker(Parameters).kind_of(symbol) or 0
+
+    def grade(self, device: Device, entry: Entry, *, adapts: bool = False) -> Grade | None:
+        """The evidence that a device is a GPU; `None` if there is none.
+
+        `adapts` says that the code takes its dtype from the tensor, and so is meant for any that it is given.
+        """
+        strength, symbol = self.strength(device), device.symbol
+        if not strength or self.vm.tracker(Parameters).runs_only_in_setup(entry.node):
+            return None
+        if symbol is None:
+            return PROVED
+        is_contract = self._role is not Role.TEST and not self._serves_data(entry)
+        if strength == SymbolKind.ARGUMENT:
+            is_contract = is_contract and self._takes_any_tensor(entry, adapts)
+        return Grade(Evidence.CONTRACT if is_contract else Evidence.LATENT, _assumption(symbol))
+
+    def cost(self, sighting: Sighting, beside: str = "") -> Cost:
+        """Of something that happens once each time that the place runs."""
+        reach = self._reach(sighting.entry)
+        if not reach.is_shipped:
+            return Cost(Rate.UNREACHED, "no program or public function reaches it")
+        if any(site.is_lazy_setup() for site in sighting.sites):
+            return Cost(Rate.ONCE, "only until its result is stored")
+        training = self.vm.tracker(Costs).training_loops
+        if loop := next((one for one in sighting.loops if one in training), None):
+            return Cost(Rate.STEP, f"every training step, from {self._place(loop)}", beside)
+        if sighting.in_step:
+            return Cost(Rate.STEP, "every step of the module", beside)
+        if reach.rate < Rate.STEP and (reach.is_aside or self._trains(sighting, training)):
+            return Cost(Rate.ONCE, "outside the training step", beside)
+        if sighting.loops and reach.rate < Rate.STEP:
+            return Cost(Rate.LOOP, f"every pass of the loop at {self._place(sighting.loops[-1])}", beside)
+        if caller := reach.repeated_by:
+            how = "every step" if reach.rate is Rate.STEP else "in a loop"
+            return Cost(reach.rate, f"{how}, from {self._name(caller.symbol.path, caller.row)}", beside)
+        return Cost(reach.rate, "every call of this public function" * (reach.rate is Rate.API), beside)
+
+    def wait_beside(self, sighting: Sighting) -> str:
+        """A training loop is worth mending whatever else it waits for."""
+        costs = self.vm.tracker(Costs)
+        is_beside = sighting.sites and costs.has_wait_beside(sighting.sites[0])
+        return (
+            "the host waits here anyway"
+            if is_beside and costs.training_loops.isdisjoint(sighting.loops)
+            else ""
+        )
+
+    @cached_property
+    def default_device_is_set(self) -> bool:
+        """Whether every program that uses the file makes a GPU the default device."""
+        index, path = self.vm.index, self.vm.facts.path
+        setters = {
+            one.path for one in index.users_anywhere("torch.set_default_device torch.set_default_tensor_type")
+        }
+        if self._role is Role.TEST and any(
+            path.startswith(one.removesuffix("conftest.py"))
+            for one in setters
+            if one.endswith(os.sep + "conftest.py")
+        ):
+            return True
+        return bool(setters) and all(map(index.sets_default_device, index.entry_points(path)))
+
+    def _stays_on_host(self, symbol: DeviceSymbol) -> bool:
+        function = symbol.function
+        if function and self.vm.index.is_host_callback(symbol.span.path, function.definition or TOP_LEVEL):
+            return True
+        return self._is_host_only_program
+
+    def _serves_data(self, entry: Entry) -> bool:
+        return entry.node is not None and self.vm.index.serves_data(self.vm.facts.path, entry.definition)
+
+    def _takes_any_tensor(self, entry: Entry, adapts: bool) -> bool:
+        """A library's function must; a method of a plain class is mostly meant for what its class holds."""
+        reach, owner = self._reach(entry), entry.function.owner if entry.function else None
+        is_plain_method = owner is not None and not classes.is_module(self.vm, owner)
+        return reach.is_shipped and (adapts or (reach.in_library and not is_plain_method))
+
+    def _reach(self, entry: Entry) -> Reach:
+        return self.vm.index.reached(self.vm.facts.path, entry.definition)
+
+    def _trains(self, sighting: Sighting, training: set[Span]) -> bool:
+        """Whether the entry has a training loop of its own, which the place is not in."""
+        node, path = sighting.entry.node, self.vm.facts.path
+        if node is None:
+            return any(loop.path == path and not self._is_in_function(loop) for loop in training)
+        return any(Span(path, node.start, node.end).contains(loop) for loop in training)
+
+    def _is_in_function(self, span: Span) -> bool:
+        return any(isinstance(node, nodes.Function) for node in self.vm.enclosing(span))
+
+    def _place(self, span: Span) -> str:
+        return self._name(span.path, self.vm.facts.row(span))
+
+    def _name(self, path: str, row: int) -> str:
+        name = os.path.relpath(path, self.vm.project.root).replace(os.sep, "/")
+        return f"{name}:{row}" if path.endswith(".py") else name
+
+    @cached_property
+    def _role(self) -> Role:
+        return self.vm.index.role(self.vm.facts.path)
+
+    @cached_property
+    def _is_declared_host_only(self) -> bool:
+        declared = self.vm.facts.target.host_only_modules
+        return bool(declared) and covers(declared, imports.dotted_name(self.vm.project, self.vm.facts.path))
+
+    @cached_property
+    def _is_host_only_program(self) -> bool:
+        """A smoke test on the CPU says nothing of where a module will run, but a whole job does."""
+        index, path = self.vm.index, self.vm.facts.path
+        if self._role is not Role.PROGRAM or not index.runs_a_job(path):
+            return False
+        moves = any(one in effects for effects in index.effects_in(path).values() for one in _WAYS_ONTO_A_GPU)
+        return not moves and not index.importers(path)
+
+
+def _assumption(symbol: DeviceSymbol) -> str:
+    if symbol.kind is SymbolKind.MODULE:
+        return "if the module is on a GPU"
+    return f"if `{symbol.name}` is on a GPU" if symbol.name else "if the device is a GPU"
+
+
+def _is_short(loop: nodes.Node) -> bool:
+    """By its own count, as a warm-up is."""
+    source = loop.source if isinstance(loop, nodes.For) else None
+    if not isinstance(source, nodes.Call) or nodes.path_of(source.callee) != "range":
+        return False
+    bounds = [getattr(argument.value, "value", None) for argument in source.arguments]
+    return all(isinstance(bound, int) and bound <= _FEW_PASSES for bound in bounds)
+
+
+TRACKERS = (Parameters, Costs, Judge)  # they run whenever any family does

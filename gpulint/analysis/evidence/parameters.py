@@ -1,0 +1,132 @@
+"""What the checked file shows about its symbolic devices: which are asked for, which stay on the host."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from gpulint.analysis.model import classes
+from gpulint.analysis.model.devices import DeviceKind, DeviceSymbol, SymbolKind
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Entry, Tracker
+from gpulint.analysis.model.values import Call, Function, Instance, Opaque, Partial, Tensor, Value, leaves
+from gpulint.analysis.torch import modules
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+_DEEPEST_SETUP = 3  # helpers below a constructor
+
+
+def is_private(function: nodes.Function) -> bool:
+    return function.name[0] == "_" and not function.name.endswith("__")
+
+
+class Parameters(Tracker):
+    """Its answers are complete once the file has been analysed."""
+
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self.entry = Entry(None)
+        self.read_on_host: set[DeviceSymbol] = set()  # those that reach NumPy or the like
+        self._combined: set[DeviceSymbol] = set()
+        self._asked_for_device: defaultdict[nodes.Function, set[DeviceSymbol]] = defaultdict(set)
+        self._host_side: set[nodes.Function] = set()
+        self._host_modules: set[str] = set()  # classes whose instances serve as transforms
+        # What held at each of the file's calls of a function.
+        self._called_for_data: defaultdict[nodes.Function, set[bool]] = defaultdict(set)
+        self._passed: defaultdict[tuple[nodes.Function, str], set[DeviceKind]] = defaultdict(set)
+        # For each called function, the entries that reach it other than through a constructor.
+        self._later_callers: dict[nodes.Function | None, set[nodes.Function | None]] = {}
+
+    def kind_of(self, symbol: DeviceSymbol) -> SymbolKind | None:
+        """What the device turns out to follow; `None` if the file keeps it on the host."""
+        function, kind = symbol.function, symbol.kind
+        if symbol in self.read_on_host and not (kind is SymbolKind.INPUT and self.is_main_input(symbol)):
+            return None
+        if function and (function in self._host_side or self._called_for_data.get(function) == {True}):
+            return None
+        if kind is SymbolKind.MODULE and symbol.name in self._host_modules:
+            return None
+        return self._kind_of_argument(symbol, function) if kind is SymbolKind.ARGUMENT and function else kind
+
+    def _kind_of_argument(self, symbol: DeviceSymbol, function: nodes.Function) -> SymbolKind | None:
+        asked, passed = self._asked_for_device[function], self._passed[function, symbol.name]
+        if passed == {DeviceKind.HOST} and (is_private(function) or not asked):
+            return None
+        if is_private(function) and not asked and passed and passed <= {DeviceKind.HOST, DeviceKind.UNKNOWN}:
+            return None
+        # The function takes its device from elsewhere, and this option never meets what is there.
+        is_optional = any(one.name == symbol.name and one.default for one in function.parameters[2:])
+        if asked and is_optional and symbol not in asked and symbol not in self._combined:
+            return None
+        return SymbolKind.CHOSEN if asked else SymbolKind.ARGUMENT
+
+    def runs_only_in_setup(self, function: nodes.Function | None, below: int = 0) -> bool:
+        """Whether all the file's calls of a function come from constructors, before a module is moved."""
+        if function not in self._later_callers or below > _DEEPEST_SETUP:
+            return False
+        return all(self.runs_only_in_setup(caller, below + 1) for caller in self._later_callers[function])
+
+    def is_main_input(self, symbol: DeviceSymbol) -> bool:
+        """Whether a parameter of `forward` is its first, or is computed with something else on the device.
+
+        Others, such as lengths or a dictionary of options, are often meant to be on the host.
+        """
+        parameters = symbol.function.parameters if symbol.function else []
+        if any(parameter.name == symbol.name for parameter in parameters[:2]):
+            return True
+        written = (one.annotation for one in parameters if one.name == symbol.name and one.annotation)
+        is_dictionary = any(
+            nodes.path_of(part).endswith(("Dict", "dict"))
+            for part in nodes.walk([*written])
+            if isinstance(part, nodes.Name | nodes.Attribute)
+        )
+        return symbol in self._combined and not is_dictionary
+
+    def entry_started(self, entry: Entry) -> None:
+        self.entry = entry
+
+    def operated(self, operation: Operation) -> None:
+        if operation.kind == "layer" or (len(operation.inputs) > 1 and operation.kind == "compute"):
+            symbols = {tensor.device.symbol for tensor in operation.inputs if tensor.device.symbol}
+            if len(symbols) > 1 or operation.kind == "layer":
+                self._combined |= symbols
+
+    def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
+        if name in ("device", "is_cuda") and isinstance(owner, (Tensor, Opaque)):
+            symbol = owner.device.symbol
+            if symbol and symbol.function:
+                self._asked_for_device[symbol.function].add(symbol)
+        return result
+
+    def function_entered(self, function: Function, call: Call) -> None:
+        if call.node and function.scope.path == self.vm.facts.path:
+            frame = self.vm.frame
+            for name, value in frame.scope.cells.items():
+                placed = [one.device.where for one in leaves(value) if isinstance(one, Tensor | Opaque)]
+                self._passed[function.node, name].update(placed or [DeviceKind.UNKNOWN])
+            self._called_for_data[function.node].add(frame.in_loader)
+            callers = self._later_callers.setdefault(function.node, set())
+            if not frame.in_setup:
+                callers.add(self.entry.node)
+
+    def called(self, call: Call, result: Value) -> Value:
+        if self.vm.frame.in_setup and call.name.endswith(".apply"):  # an initialiser, before any move
+            self._host_side.update(one.node for one in call.arguments if isinstance(one, Function))
+        return result
+
+    def escaped(self, call: Call) -> None:
+        keywords = knowledge.names("libraries", "host_callbacks", "keywords")
+        callbacks = [value for name, value in call.keywords.items() if name in keywords]
+        if call.name in knowledge.names("libraries", "host_callbacks", "calls"):
+            callbacks += call.arguments
+        for callback in (leaf for value in callbacks for leaf in leaves(value)):
+            target = callback.callee if isinstance(callback, Partial) else callback
+            if isinstance(target, Instance):
+                if target.of and not modules.device_of(target).is_accelerator:
+                    self._host_modules.add(target.of.node.name)
+                members = (classes.member_of(self.vm, target.of, name) for name in ("forward", "__call__"))
+                target = next(filter(None, members), target)
+            if isinstance(target, Function):
+                self._host_side.add(target.node)

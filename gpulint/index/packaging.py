@@ -1,0 +1,79 @@
+"""Tells a library, which code outside the project imports, from an application, which its programs run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from functools import cache, cached_property
+
+from gpulint.index.effects import Effects
+from gpulint.index.modules import SUFFIXES, Modules, Symbol
+from gpulint.index.records import MAIN, TOP_LEVEL
+from gpulint.index.roles import Role, in_package
+
+_DISTRIBUTION = re.compile(r"^\[(?:project|tool\.poetry|build-system)\]", re.MULTILINE)
+
+
+class Packaging:
+    def __init__(self, modules: Modules, effects: Effects, role: Callable[[str], Role]) -> None:
+        self._modules, self._effects, self._role = modules, effects, role
+        self.in_library = cache(self._in_library)
+
+    def runs_a_job(self, path: str) -> bool:
+        """Whether a file is a program that trains, or has input or output, as a smoke test does not."""
+        if self._role(path) is not Role.PROGRAM:
+            return False
+        effects = {effect for name in (TOP_LEVEL, MAIN) for effect in self._effects.of(Symbol(path, name))}
+        is_script = MAIN not in self._modules.record(path).definitions and not in_package(self._modules, path)
+        return "input_output" in effects or "training" in effects or (is_script and "loop" in effects)
+
+    def is_public(self, symbol: Symbol) -> bool:
+        is_private = any(part[0] == "_" and not part.endswith("__") for part in symbol.name.split("."))
+        return not is_private and self.in_library(symbol.path)
+
+    def is_exported(self, symbol: Symbol) -> bool:
+        """Whether a package above it offers it by name; or there is no package to do so."""
+        modules, name = self._modules, symbol.name.partition(".")[0]
+        if not self.is_public(symbol):
+            return False
+        packages = [os.path.join(folder, "__init__.py") for folder in self._packages(symbol.path)]
+        if not any(modules.record(file).imports for file in packages):
+            return True
+        return any(Symbol(symbol.path, name) in modules.resolve(file, name) for file in packages)
+
+    def _packages(self, path: str) -> list[str]:
+        """The folders of the packages around a file, innermost first."""
+        found, folder = [], os.path.dirname(path)
+        while self._modules.project.is_file(os.path.join(folder, "__init__.py")) and folder not in found:
+            found.append(folder)
+            folder = os.path.dirname(folder)
+        return found
+
+    def _in_library(self, path: str) -> bool:
+        if self._role(path) is Role.TEST:
+            return False
+        packages = self._packages(path)
+        top = os.path.dirname(packages[-1]) if packages else ""
+        tops = (top, os.path.dirname(top)) if os.path.basename(top) in ("src", "python") else (top,)
+        return (bool(packages) and any(map(self._is_distributed, tops))) or not self._is_application
+
+    def _is_distributed(self, folder: str) -> bool:
+        project = self._modules.project
+        settings = project.text_or_empty(os.path.join(folder, "pyproject.toml"))
+        return bool(_DISTRIBUTION.search(settings)) or project.is_file(os.path.join(folder, "setup.py"))
+
+    @cached_property
+    def _is_application(self) -> bool:
+        """Whether a program outside the project's packages runs a job with its modules."""
+        modules = self._modules
+        scripts = (path for path in modules.project.files(*SUFFIXES) if not in_package(modules, path))
+        return any(
+            os.path.basename(path) != "setup.py" and modules.imported(path) and self.runs_a_job(path)
+            for path in scripts
+            if not self._is_in_namespace(path)
+        )
+
+    def _is_in_namespace(self, path: str) -> bool:
+        """A folder inside a package belongs to it, even with no `__init__.py`."""
+        return in_package(self._modules, os.path.dirname(path))
