@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from gpulint.index import extensions
 from gpulint.index.callgraph import Caller, CallGraph
 from gpulint.index.data import DataCode
 from gpulint.index.effects import Effects
@@ -212,6 +213,19 @@ class Index:
         building = (each for each in features if any("extension" in word.lower() for word in each))
         names = {word[1:] for each in building for word in each if word[0] == '"'}
         return sorted(name for name in names if all(map(str.isidentifier, name.split("."))))
+
+    @_question
+    def takers(self, name: str, *paths: str) -> list[Symbol]:
+        """What may take a name from an extension, in some files or else in all. An import has no name."""
+        files = (path for path in self._modules.nominated(name) if not paths or path in paths)
+        return list(extensions.takers(self._modules, name, files))
+
+    @_question
+    def naming_file(self, name: str) -> list[str]:
+        """The files whose code has a string with a file's name in it."""
+        return [
+            one for one in self._modules.nominated(name) if extensions.has_string(self._modules, one, name)
+        ]
 
     def _users(self, path: str, words: Names) -> list[Symbol]:
         symbols = self._modules.symbols(path)

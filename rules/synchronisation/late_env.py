@@ -28,4 +28,5 @@ def late_env(facts: Facts) -> Iterator[Diagnostic]:
             tuple(related),
             f"set it before the line that {action}, or in the shell that starts the program",
             event.via,
+            is_minor=event.picks_first_gpu,
         )

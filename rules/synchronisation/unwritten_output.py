@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.unwritten.events import UnwrittenRead
+from gpulint.analysis.domains.memory.unwritten.events import UnwrittenRead
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, Rewrite, rule

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.offsets.events import BadOffsets, Flaw
+from gpulint.analysis.domains.memory.offsets.events import BadOffsets, Flaw
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule

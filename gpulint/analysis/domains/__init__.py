@@ -40,11 +40,11 @@ FAMILIES = (
     Family("custom_ops", _ordering, ("ordering",)),
     Family("devices", _devices),
     Family("environment", lambda entry, file: "environment" in file or "program" in file),
-    Family("offsets", lambda entry, file: "offsets" in file),
+    Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
     Family("pairing", _ordering, ("ordering",)),
     Family("precision", _switches, ("switches",)),
     Family("shapes", _switches, ("switches", "precision")),
     Family("switches", _switches),
-    Family("unwritten", lambda entry, file: "unwritten" in file),
+    Family("memory.unwritten", lambda entry, file: "unwritten" in entry),
 )

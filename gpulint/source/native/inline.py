@@ -22,8 +22,6 @@ class InlineExtension(NamedTuple):
 
 def inline_extensions(project: Project, path: str) -> list[InlineExtension]:
     """Use through `project.derived`. Raises `SourceError` when the file cannot be parsed."""
-    if "load_inline" not in project.text(path).text:
-        return []
     everything = sorted(nodes.walk(project.derived(lowered, path)), key=lambda node: node.start)
     loaders = {"load_inline"}
     assigned: defaultdict[str, list[nodes.Assign | nodes.Update]] = defaultdict(list)

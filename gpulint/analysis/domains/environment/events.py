@@ -15,3 +15,4 @@ class LateVariable:
     stage: str  # at which it is read
     read_at: Span
     read_via: tuple[Span, ...]
+    picks_first_gpu: bool  # which is the one that is used anyway

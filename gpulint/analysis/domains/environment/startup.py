@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-from gpulint.analysis.domains import nearby
 from gpulint.analysis.domains.environment.events import LateVariable
 from gpulint.analysis.domains.ordering.timeline import is_out_of_order
-from gpulint.analysis.facts import Facts
 from gpulint.analysis.model import names
 from gpulint.analysis.model.bindings import flattened, is_main_guard
 from gpulint.analysis.model.devices import DeviceKind, Guard
@@ -33,16 +31,14 @@ from gpulint.analysis.model.values import (
     literal,
 )
 from gpulint.analysis.torch import modules
+from gpulint.index import TOP_LEVEL
 from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
-from gpulint.source.project import Project
-from gpulint.source.python import imports, nodes
-from gpulint.source.search import matches
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _MOST_MODULES = 40  # that are run for one file
 _DEEPEST_IMPORT = 4
-_SETS = r"environ(?:\[[^\n]*\] *=[^=]|\.setdefault|\.update)|putenv\("
 
 
 @dataclass(frozen=True)
@@ -70,13 +66,13 @@ class Startup(Tracker):
         self._parents: list[tuple[Frame, Cells]] = []
         self._definitions = list(_definition_time_calls(vm.top_level.body))
 
-    @classmethod
-    def applies(cls, facts: Facts) -> bool:
-        project = facts.project
-        files = project.derived(imports.imported_files, facts.path, *facts.target.source_roots)
-        is_script = "__main__" in project.text_or_empty(facts.path) or len(files) < 8
-        return any(
-            project.derived(_sets_variables, file) for file in (facts.path, *(files if is_script else ()))
+    @cached_property
+    def _sets_variables(self) -> bool:
+        """Whether the checked file may, or a module that it imports."""
+        index, path = self.vm.index, self.vm.facts.path
+        return any("environment" in effects for effects in index.effects_in(path).values()) or any(
+            TOP_LEVEL in index.users(file, table("effects")["effects"]["environment"])
+            for file in index.imported(path)
         )
 
     def entry_started(self, entry: Entry) -> None:
@@ -96,7 +92,9 @@ class Startup(Tracker):
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
         function = entry.function.node if entry.function else None
-        launches = nearby.mentions(self.vm.text_of(self.vm.facts.path), self._table["processes"]["topic"])
+        launches = self._late and self.vm.index.users(
+            self.vm.facts.path, self._table["processes"]["features"]
+        )
         self._found += [(late, function) for late in self._late if late in self._used_after or not launches]
         self._late, self._set_in_time = [], set()
 
@@ -121,6 +119,8 @@ class Startup(Tracker):
 
     def imported(self, statement: nodes.Import, span: Span) -> None:
         vm = self.vm
+        if not self._sets_variables:
+            return
         dotted = f"{statement.module}.{statement.name}" if statement.name else statement.module
         files = names.resolver(vm, span.path).files(dotted, statement.level)
         if not files and statement.module.partition(".")[0] in knowledge.names(
@@ -135,8 +135,10 @@ class Startup(Tracker):
                     self._run_definitions(file, list(_definition_time_calls(scope.body)), (span, *vm.via()))
 
     def _may_matter(self, file: str) -> bool:
-        text = self.vm.project.text_or_empty(file)
-        return nearby.mentions(text, "cuda environ") or ("import" in text and len(text) < 4000)
+        index = self.vm.index
+        words = '.cuda "cuda* os.environ* os.putenv' + " torch.*" * ("import" not in self.cells)
+        is_package = file.endswith("__init__.py") or list(index.effects_in(file)) == [TOP_LEVEL]
+        return bool(index.users(file, words) or (is_package and index.imported(file)))
 
     def _run_definitions(self, path: str, calls: list[nodes.Call], via: tuple[Span, ...]) -> None:
         """Defaults, decorators and class bodies run with their module; the core puts them off."""
@@ -203,7 +205,7 @@ class Startup(Tracker):
             return
         if self._table["early_values"].get(name, "\n") in text_pattern(value):
             stage = "import"
-        position = (span, *vm.via())[-1].start if self._run == 1 else len(vm.text_of(vm.facts.path))
+        position = (span, *vm.via())[-1].start if self._run == 1 else vm.module.end
         self._run_definitions(vm.facts.path, [one for one in self._definitions if one.start < position], ())
         reached: Reached | None = self.cells.get(stage)
         if reached is None:
@@ -219,18 +221,33 @@ class Startup(Tracker):
         elif self._only_found_a_default(reached, span):
             return
         elif not any((test, not outcome) in vm.guards for test, outcome in reached.guards):
-            self._late.append(LateVariable(name, span, vm.via(), stage, reached.span, reached.via))
+            is_first = name.endswith("_VISIBLE_DEVICES") and self._picks_first_gpu(reached, span)
+            self._late.append(LateVariable(name, span, vm.via(), stage, reached.span, reached.via, is_first))
+
+    def _picks_first_gpu(self, reached: Reached, span: Span) -> bool:
+        """Whether what is set, or passed to the call that sets it, is `"0" if is_available() else ...`."""
+        users = (self.vm.enclosing(one) for one in (span, *self.vm.via()))
+        statements = {
+            [one for one in around if isinstance(one, nodes.Statement)][-1] for around in users if around
+        }
+        around = self.vm.enclosing(reached.span)
+        return any(
+            isinstance(one, nodes.Conditional) and getattr(one.then, "value", None) in ("0", 0)
+            for one in around
+        ) and not statements.isdisjoint(around)
 
     def _only_found_a_default(self, reached: Reached, span: Span) -> bool:
         """Whether CUDA was asked only where no choice was made, to fill one in. No choice is then ignored."""
-        if reached.span.path != span.path or reached.via != self.vm.via():
+        asked, setting = self.vm.enclosing(reached.span), self.vm.enclosing(span)
+        shared = [one for one in asked if one in setting]
+        if self.vm.frame.function and not shared:
             return False
-        text = self.vm.text_of(span.path)
-        between = text[text.rfind("\n", 0, reached.span.start) + 1 : span.start]
+        own = [one for one in asked if one not in shared]
+        left_open = {path for one in own if (path := _left_open(one, reached.span))}
+        used = nodes.walk([one for one in setting if one not in shared][:1])
+        assigned = (target for one in own if isinstance(one, nodes.Assign) for target in one.targets)
         return any(
-            holds == test.endswith(" == None")
-            and re.search(rf"\s{re.escape(test.removesuffix(' == None'))} = ", between)
-            for test, holds in reached.guards - self.vm.guards
+            nodes.path_of(one) in left_open for one in (*used, *assigned) if isinstance(one, nodes.Expression)
         )
 
     def finished(self) -> None:
@@ -241,9 +258,17 @@ class Startup(Tracker):
                 self.vm.facts.add(event)
 
 
-def _sets_variables(project: Project, path: str) -> bool:
-    text = project.text_or_empty(path)
-    return matches(_SETS, text) and nearby.mentions(text, " ".join(table("environment")["variables"]))
+def _left_open(node: nodes.Node, span: Span) -> str:
+    """The variable that is `None` or empty wherever a branch, or an `and`, runs the code at `span`."""
+    if isinstance(node, nodes.If) and node.then[0].start <= span.start < node.then[-1].end:
+        test = node.test
+    elif isinstance(node, nodes.Logical) and node.operator == "and" and node.right.start <= span.start:
+        test = node.left
+    else:
+        return ""
+    if isinstance(test, nodes.Comparison) and test.operator in ("is", "=="):
+        return nodes.path_of(test.left) if getattr(test.right, "value", test) in (None, "") else ""
+    return nodes.path_of(test.operand) if isinstance(test, nodes.Unary) and test.operator == "not" else ""
 
 
 def _is_on_gpu(value: Value) -> bool:

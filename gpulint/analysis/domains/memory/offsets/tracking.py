@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.domains import nearby
-from gpulint.analysis.domains.offsets import contents
-from gpulint.analysis.domains.offsets.contents import Contents, NotInt32
-from gpulint.analysis.domains.offsets.events import BadOffsets, Flaw
 from gpulint.analysis.evidence.judge import Judge
-from gpulint.analysis.facts import Facts
+from gpulint.analysis.domains.memory.attributes import importers_read
+from gpulint.analysis.domains.memory.offsets import contents
+from gpulint.analysis.domains.memory.offsets.contents import Contents, NotInt32
+from gpulint.analysis.domains.memory.offsets.events import BadOffsets, Flaw
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
@@ -46,10 +45,6 @@ class Offsets(Tracker):
         self._kept_as: dict[Span, str] = {}  # the attribute that holds a tensor made there
         self._arithmetic: dict[Value, tuple[str, tuple[Value, ...]]] = {}  # how numbers were computed
         self._found: list[tuple[BadOffsets, Storage]] = []
-
-    @classmethod
-    def applies(cls, facts: Facts) -> bool:
-        return nearby.concerns(facts, table("offsets")["topic"])
 
     def operated(self, operation: Operation) -> None:
         call, result, inputs = operation.call, operation.result, operation.inputs
@@ -124,6 +119,8 @@ class Offsets(Tracker):
             for value, are_keys in self._offsets(call):
                 if isinstance(value, Tensor):
                     self._check(call, value, are_keys)
+        elif call.name[:1] == "." and isinstance(call.receiver, Opaque) and call.name != ".append":
+            self.escaped(call)  # an extension's function may have the name of a tensor's method
         elif call.name == "builtins.len":
             return noted(result, Contents(Flaw.LENGTHS, call.span))
         elif call.name in ("itertools.accumulate", "numpy.cumsum") and call.arguments:
@@ -180,9 +177,7 @@ class Offsets(Tracker):
     def _may_change(self, storage: Storage) -> bool:
         """A buffer that is kept may be filled anywhere, as those of a CUDA graph are."""
         attribute = self._kept_as.get(storage.made_at)
-        return storage.made_at in self._changed or bool(
-            attribute and nearby.importers_read(self.vm.facts, attribute)
-        )
+        return storage.made_at in self._changed or bool(attribute and importers_read(self.vm, attribute))
 
 
 def _is_blank(tensor: Tensor) -> bool:

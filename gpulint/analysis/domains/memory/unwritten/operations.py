@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gpulint.analysis.domains.memory.unwritten import coverage
+from gpulint.analysis.domains.memory.unwritten.allocations import allocation_of
+from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Selection, Shape, View, Written
+from gpulint.analysis.domains.memory.unwritten.state import Taint, UnwrittenTracker
 from gpulint.analysis.domains.ordering.buffers import end_of
-from gpulint.analysis.domains.unwritten import coverage
-from gpulint.analysis.domains.unwritten.allocations import allocation_of
-from gpulint.analysis.domains.unwritten.coverage import FILLED, Blank, Part, Parts, Shape
-from gpulint.analysis.domains.unwritten.ledger import Suspicion, UnwrittenTracker
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry
@@ -24,22 +24,26 @@ class UnwrittenOperations(UnwrittenTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._sized: set[Value] = set()  # no numbers, whatever their annotations say
+        self._meta_devices: set[Value | None] = set()
 
     def called(self, call: Call, result: Value) -> Value:
         if call.name == "builtins.len":
             self._sized.update(one for one in call.arguments if isinstance(one, Scalar))
+        elif call.name == "torch.device" and literal(call.get(0, "type")) == "meta":
+            self._meta_devices.add(result)
         return result
 
     def operated(self, operation: Operation) -> None:
-        ledger, result, name = self.ledger, operation.result, operation.call.name.rpartition(".")[2]
+        memory, result, name = self.memory, operation.result, operation.call.name.rpartition(".")[2]
         if operation.kind == "create":
-            made = allocation_of(self.vm, operation.call, ledger.run)
+            made = allocation_of(self.vm, operation.call, memory.run)
             is_data = name[:1].isupper() and not self._sized.isdisjoint(operation.call.arguments)
-            if isinstance(result, Tensor) and made and not is_data:
-                ledger.allocations[result.storage] = made
-                ledger.remember(result.storage, Blank())
+            is_meta = operation.call.keywords.get("device") in self._meta_devices
+            if isinstance(result, Tensor) and made and not is_data and not is_meta:
+                memory.allocations[result.storage] = made
+                memory.remember(result.storage, Written())
         elif (
-            not ledger.cells
+            not memory.cells
             or name in _listed("blind")
             or not (operation.inputs or operation.written)
             or (operation.written and name in _listed("same_layout"))
@@ -52,113 +56,111 @@ class UnwrittenOperations(UnwrittenTracker):
         elif operation.kind == "move" or name == "clone":
             self._copy(operation.inputs[0], result)
         elif name == "numpy" or name in _listed("reshaping"):
-            ledger.fill(operation.inputs)
+            memory.fill(operation.inputs)
         else:
             self._compute(operation, name)
 
     def _index(self, operation: Operation) -> None:
         owner, result, call = operation.inputs[0], operation.result, operation.call
-        if self.ledger.blank(owner) and isinstance(result, Tensor):
+        if self.memory.written(owner) and isinstance(result, Tensor):
             if result.storage is owner.storage:
                 parts = coverage.parts(self.vm, call.arguments[1], call.node)
-                result.notes += (Part(None if owner.note(Part) else parts),)
-            elif self.ledger.is_untouched(owner):
-                result.notes += (self.ledger.suspect(owner, call.span),)
-        elif (suspicion := owner.note(Suspicion)) and suspicion.shape is None:
-            result.notes += (suspicion,)
+                result.notes += (View(None if owner.note(View) else parts),)
+            elif self.memory.is_untouched(owner):
+                result.notes += (self.memory.taint(owner, call.span),)
+        elif (taint := self.memory.taint_on(owner)) and taint.shape is None:
+            result.notes += (taint,)
 
     def _view(self, source: Tensor, name: str, result: Value) -> None:
         selects = isinstance(result, Sequence) or name in ("narrow", "select", "diagonal", "as_strided")
         for view in leaves(result):
-            if self.ledger.blank(source) and name not in _listed("same_layout"):
-                view.notes += (Part(None if selects or source.note(Part) else ((Shape.ALL, ""),)),)
+            if self.memory.written(source) and name not in _listed("same_layout"):
+                view.notes += (View(None if selects or source.note(View) else (Selection(Shape.ALL),)),)
             elif not selects:
-                view.notes += tuple(note for note in source.notes if isinstance(note, Part | Suspicion))
+                view.notes += tuple(note for note in source.notes if isinstance(note, View | Taint))
 
     def _copy(self, source: Tensor, result: Value) -> None:
         """Copying garbage is harmless; and a cast or a move may give the very same tensor."""
-        ledger, state = self.ledger, self.ledger.blank(source)
-        if isinstance(result, Tensor) and state and not source.note(Part):
-            ledger.allocations[result.storage] = ledger.allocations[source.storage]
-            ledger.remember(result.storage, state)
-            ledger.remember(source.storage, FILLED)
-        elif suspicion := source.note(Suspicion):
-            result.notes += (suspicion,)
+        memory, state = self.memory, self.memory.written(source)
+        if isinstance(result, Tensor) and state and not source.note(View):
+            memory.allocations[result.storage] = memory.allocations[source.storage]
+            memory.remember(result.storage, state)
+            memory.remember(source.storage, FILLED)
+        elif taint := memory.taint_on(source):
+            result.notes += (taint,)
 
     def _compute(self, operation: Operation, name: str) -> None:
         call, target = operation.call, operation.written
         if isinstance(outputs := call.keywords.get("out"), Sequence):
-            self.ledger.fill(leaves(outputs))
+            self.memory.fill(leaves(outputs))
         # A buffer that grows copies what the old one holds, written or not.
-        regrows = name == "copy_" and target is not None and self.ledger.is_untouched(target)
+        regrows = name == "copy_" and target is not None and self.memory.is_untouched(target)
         for tensor in () if regrows or name in _listed("selecting") else _inputs_read(operation, name):
             self._use(tensor, operation, name)
         if target and (name == "masked_fill_" or operation.kind == "store"):
-            target.notes = tuple(note for note in target.notes if not isinstance(note, Suspicion))
+            target.notes = tuple(note for note in target.notes if not isinstance(note, Taint))
         if target:
-            self.ledger.write(target, self._written_parts(operation, target, name), call.span)
+            self.memory.write(target, self._written_parts(operation, target, name), call.span)
 
     def _written_parts(self, operation: Operation, target: Tensor, name: str) -> Parts | None:
-        call, part = operation.call, target.note(Part)
+        call, part = operation.call, target.note(View)
         if name == "__setitem__":
             return None if part else coverage.parts(self.vm, call.arguments[1], call.node)
         if name == "index_copy_" and not part and isinstance(dimension := literal(call.get(1, "dim")), int):
-            return (*[(Shape.ALL, ":")] * dimension, (Shape.INDEXED, "")) if dimension >= 0 else None
+            return (
+                (*[Selection(Shape.ALL, ":")] * dimension, Selection(Shape.INDEXED))
+                if dimension >= 0
+                else None
+            )
         if not part and _marks_some(call, name):
-            return ((Shape.HOLED, self.vm.facts.text(call.span).replace(":", "")),)
+            return (Selection(Shape.HOLED, self.vm.spelling(call.node) if call.node else ""),)
         return part.parts if part and name not in _listed("replacing") else None
 
     def _use(self, tensor: Tensor, operation: Operation, name: str) -> None:
-        ledger, call = self.ledger, operation.call
-        suspicion = tensor.note(Suspicion) or ledger.gap(tensor, call.span)
-        if ledger.is_untouched(tensor):
-            suspicion = self._untouched(tensor, operation, name)
-        if suspicion is None:
+        memory, call = self.memory, operation.call
+        taint = memory.taint_on(tensor) or memory.gap(tensor, call.span)
+        if memory.is_untouched(tensor):
+            taint = self._untouched(tensor, operation, name)
+        if taint is None:
             return
         reduces = operation.row is not None and operation.row.rank == "reduce"
-        spreads = (reduces or name in _listed("spreading")) and not suspicion.pads_rows
-        is_kept = operation.written is not None and suspicion.shape is None
+        spreads = (reduces or name in _listed("spreading")) and not taint.pads_rows
+        is_kept = operation.written is not None and taint.shape is None
         if spreads or is_kept or operation.kind == "read" or (reduces and len(call.values()) == 1):
-            ledger.report(suspicion)
+            memory.report(taint)
         for result in leaves(operation.result):
-            if isinstance(result, Tensor) and not result.note(Suspicion):
-                result.notes += (suspicion,)
+            if isinstance(result, Tensor) and not result.note(Taint):
+                result.notes += (taint,)
 
-    def _untouched(self, tensor: Tensor, operation: Operation, name: str) -> Suspicion | None:
+    def _untouched(self, tensor: Tensor, operation: Operation, name: str) -> Taint | None:
         """Placeholders and padding are computed with too, so most results are only followed further."""
-        ledger, span, written = self.ledger, operation.call.span, operation.written
-        suspicion, part = ledger.suspect(tensor, span), tensor.note(Part)
+        memory, span, written = self.memory, operation.call.span, operation.written
+        taint, part = memory.taint(tensor, span), tensor.note(View)
         if part and not written and sum(loop.born > tensor.storage.born for loop in self.vm.loops) > 1:
             return None  # an inner loop over the parts done so far is empty on the first pass
         is_meant_as_zero = name == "mul" and any(literal(one) == 0 for one in operation.call.arguments)
         if written or tensor.registered or is_meant_as_zero:
-            ledger.read(tensor, span, accumulates=written is not None and written.storage is tensor.storage)
+            memory.read(tensor, span, accumulates=written is not None and written.storage is tensor.storage)
             return None
-        if suspicion.allocation.run != ledger.run:  # other methods may fill it bit by bit
-            is_whole = not part or all(
-                shape is Shape.ALL or text.isdigit() for shape, text in part.parts or ()
-            )
+        if taint.allocation.run != memory.run:  # other methods may fill it bit by bit
+            is_whole = not part or all(one.shape is Shape.ALL or one.is_fixed for one in part.parts or ())
             is_whole &= not part or part.parts is not None
-            return replace(suspicion, shape=Shape.POSITION) if is_whole and not self.vm.guards else suspicion
-        return (
-            replace(suspicion, shape=Shape.PREFIX, pads_rows=True)
-            if name in _listed("joining")
-            else suspicion
-        )
+            return replace(taint, shape=Shape.POSITION) if is_whole and not self.vm.guards else taint
+        return replace(taint, shape=Shape.PREFIX, pads_rows=True) if name in _listed("joining") else taint
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
         """A result with holes will be taken for a whole one."""
-        function, ledger = entry.function, self.ledger
-        if function is None or not ledger.cells:
+        function, memory = entry.function, self.memory
+        if function is None or not memory.cells:
             return
         for tensor in (
-            one for one in leaves(result) if isinstance(one, Tensor) and (one.notes or ledger.blank(one))
+            one for one in leaves(result) if isinstance(one, Tensor) and (one.notes or memory.written(one))
         ):
-            gap = ledger.gap(tensor, end_of(function))
-            if gap and gap.shape is Shape.HOLED and not tensor.note(Part):
-                ledger.report(gap, function.node if function.node.name.startswith("_") else None)
-            elif suspicion := tensor.note(Suspicion):
-                ledger.report(suspicion, function.node if suspicion.shape else None)
+            gap = memory.gap(tensor, end_of(function))
+            if gap and gap.shape is Shape.HOLED and not tensor.note(View):
+                memory.report(gap, function.node if function.node.name.startswith("_") else None)
+            elif taint := memory.taint_on(tensor):
+                memory.report(taint, function.node if taint.shape else None)
 
 
 def _marks_some(call: Call, name: str) -> bool:

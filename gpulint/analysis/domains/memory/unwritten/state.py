@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpulint.analysis.domains import nearby
-from gpulint.analysis.domains.unwritten import coverage
-from gpulint.analysis.domains.unwritten.allocations import Allocation
-from gpulint.analysis.domains.unwritten.coverage import FILLED, Blank, Part, Parts, Shape, Write
-from gpulint.analysis.domains.unwritten.events import UnwrittenRead
-from gpulint.analysis.facts import Facts
+from gpulint.analysis.domains.memory.attributes import importers_read, reads_of
+from gpulint.analysis.domains.memory.unwritten import coverage
+from gpulint.analysis.domains.memory.unwritten.allocations import Allocation
+from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Shape, View, Write, Written
+from gpulint.analysis.domains.memory.unwritten.events import UnwrittenRead
+from gpulint.analysis.domains.ordering.buffers import held
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, Fact, Function, Storage, Tensor, Value
 from gpulint.knowledge import table
+from gpulint.knowledge.torch import Names
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
+MOST_HELD = 400
+
 
 @dataclass(frozen=True)
-class Suspicion(Fact):
+class Taint(Fact):
     """As a note: on a value that is computed from memory of which only a part is written."""
 
     event: UnwrittenRead
@@ -33,30 +35,26 @@ class Suspicion(Fact):
     pads_rows: bool = False  # rows at the end are left out, which most operations keep apart
     on_some_passes: bool = False  # an earlier pass of its loop may have taken another branch
 
-    def joined(self, other: Suspicion | None) -> Suspicion | None:
+    def joined(self, other: Taint | None) -> Taint | None:
         return other and self
 
 
 class UnwrittenTracker(Tracker):
-    @classmethod
-    def applies(cls, facts: Facts) -> bool:
-        text, words = facts.project.text_or_empty(facts.path), table("unwritten")["topic"]
-        return nearby.mentions(text, words) or ("__main__" in text and nearby.concerns(facts, words))
-
     @cached_property
-    def ledger(self) -> Ledger:
-        return self.vm.tracker(Ledger)
+    def memory(self) -> Memory:
+        return self.vm.tracker(Memory)
 
 
-class Ledger(UnwrittenTracker):
+class Memory(UnwrittenTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.allocations: dict[Storage, Allocation] = {}
         self.run = 0  # counts the entries
         self._filled: set[Span] = set()  # allocations that something, somewhere, may write whole
         self._partial: defaultdict[Span, list[Write]] = defaultdict(list)
+        self._handed_over: set[Storage] = set()
         self._called: set[nodes.Function] = set()
-        self._found: list[tuple[Suspicion, nodes.Function | None]] = []
+        self._found: list[tuple[Taint, nodes.Function | None]] = []
 
     def entry_started(self, entry: Entry) -> None:
         self.run += 1
@@ -67,12 +65,12 @@ class Ledger(UnwrittenTracker):
         if call.node:
             self._called.add(function.node)
 
-    def blank(self, value: Value | None) -> Blank | None:
-        state: Blank | None = self.cells.get(value.storage) if isinstance(value, Tensor) else None
+    def written(self, value: Value | None) -> Written | None:
+        state: Written | None = self.cells.get(value.storage) if isinstance(value, Tensor) else None
         return state if state and state.writes is not None else None
 
     def is_untouched(self, value: Value | None) -> bool:
-        if not isinstance(value, Tensor) or self.blank(value) != Blank():
+        if not isinstance(value, Tensor) or self.written(value) != Written():
             return False
         return not any(
             (test, not held) in self.vm.guards for test, held in self.allocations[value.storage].guards
@@ -80,14 +78,23 @@ class Ledger(UnwrittenTracker):
 
     def fill(self, values: Iterable[Value]) -> None:
         for value in values:
-            if isinstance(value, Tensor) and self.blank(value):
+            if isinstance(value, Tensor) and self.written(value):
                 self._filled.add(self.allocations[value.storage].span)
                 self.remember(value.storage, FILLED)
 
+    def hand_over(self, values: list[Value]) -> None:
+        """To code that is not followed, which may overwrite all that it can reach."""
+        tensors = [one for one in held(values, MOST_HELD) if isinstance(one, Tensor)]
+        self._handed_over.update(one.storage for one in tensors)
+        self.fill(tensors)
+
+    def taint_on(self, tensor: Tensor) -> Taint | None:
+        return None if tensor.storage in self._handed_over else tensor.note(Taint)
+
     def write(self, target: Tensor, parts: Parts | None, span: Span) -> None:
         """`parts` is `None` if it is not known what is written."""
-        state = self.blank(target)
-        if not parts or all(shape is Shape.ALL for shape, _ in parts):
+        state = self.written(target)
+        if not parts or all(one.shape is Shape.ALL for one in parts):
             self.fill([target])
         elif state and state.writes is not None:
             loops = tuple(loop for loop in self.vm.loops if loop.born > target.storage.born)
@@ -95,100 +102,106 @@ class Ledger(UnwrittenTracker):
             write = Write(span, parts, loops, is_certain=is_certain)
             self._partial[self.allocations[target.storage].span].append(write)
             if not any(one.span == span and one.loops == write.loops for one in state.writes):
-                self.remember(target.storage, Blank((*state.writes, write)))
+                self.remember(target.storage, Written((*state.writes, write)))
 
-    def suspect(self, tensor: Tensor, span: Span) -> Suspicion:
+    def taint(self, tensor: Tensor, span: Span) -> Taint:
         made = self.allocations[tensor.storage]
         # Outside a whole program, a checkpoint may have been loaded at any time.
         registered = tensor.registered or made.registered
         run = -1 if registered and not self._is_whole_program() else self.run
         via = (*made.via, *self.vm.via())
         event = UnwrittenRead(made.span, made.allocator, span, via, is_parameter=registered)
-        return Suspicion(event, made, run)
+        return Taint(event, made, run)
 
     def _is_whole_program(self) -> bool:
         """Whether the module was made by the code that now calls it, rather than by another module."""
         first = next((frame for frame in self.vm.frame.stack() if frame.depth == 1), None)
         return self.vm.is_script_run or not (first and first.function and first.function.owner)
 
-    def gap(self, tensor: Tensor, span: Span) -> Suspicion | None:
+    def gap(self, tensor: Tensor, span: Span) -> Taint | None:
         """If the writes so far leave out some of what a tensor covers."""
-        state, part = self.blank(tensor), tensor.note(Part)
+        state, part = self.written(tensor), tensor.note(View)
         if not state or not state.writes or (part and part.parts is None):
             return None
-        found = coverage.gap(state.writes, self.vm.loops, self.allocations[tensor.storage])
+        found = coverage.gap(self.vm, state.writes, self.vm.loops, self.allocations[tensor.storage])
         restricted = (
-            [at for at, (shape, _) in enumerate(part.parts or ()) if shape is not Shape.ALL] if part else []
+            [at for at, one in enumerate(part.parts or ()) if one.shape is not Shape.ALL] if part else []
         )
         first = state.writes[0]
-        if not found or found[0] in restricted or (restricted and "..." in self.vm.facts.text(first.span)):
+        if not found or found[0] in restricted or (restricted and not first.parts[0].is_counted):
             return None
-        suspicion = self.suspect(tensor, span)
-        event = replace(suspicion.event, partly_written=first.span)
-        return replace(suspicion, event=event, shape=found[1], pads_rows=found == (0, Shape.PREFIX))
+        taint = self.taint(tensor, span)
+        event = replace(taint.event, partly_written=first.span)
+        return replace(taint, event=event, shape=found[1], pads_rows=found == (0, Shape.PREFIX))
 
     def read(self, tensor: Tensor, span: Span, accumulates: bool = False, kernel: Span | None = None) -> None:
         """Of memory to which nothing has been written."""
-        suspicion = self.suspect(tensor, span)
+        taint = self.taint(tensor, span)
         in_loop = any(loop.born > tensor.storage.born for loop in self.vm.loops)
-        suspicion = replace(
-            suspicion, on_some_passes=in_loop and self.vm.guards > suspicion.allocation.guards
-        )
-        self.report(
-            replace(suspicion, event=replace(suspicion.event, accumulates=accumulates, in_kernel=kernel))
-        )
+        taint = replace(taint, on_some_passes=in_loop and self.vm.guards > taint.allocation.guards)
+        self.report(replace(taint, event=replace(taint.event, accumulates=accumulates, in_kernel=kernel)))
         self.remember(tensor.storage, FILLED)
 
-    def report(self, suspicion: Suspicion, unless_called: nodes.Function | None = None) -> None:
-        self._found.append((suspicion, unless_called))
+    def report(self, taint: Taint, unless_called: nodes.Function | None = None) -> None:
+        self._found.append((taint, unless_called))
 
     def finished(self) -> None:
         reported: set[Span] = set()
-        for suspicion, unless_called in self._found:
-            site = suspicion.allocation.span
-            files = {self.vm.facts.path, site.path, suspicion.event.read.path}
-            if len(files) == 3 and suspicion.allocation.guards:
+        for taint, unless_called in self._found:
+            site = taint.allocation.span
+            files = {self.vm.facts.path, site.path, taint.event.read.path}
+            if len(files) == 3 and taint.allocation.guards:
                 continue  # the conditions in two other modules may exclude each other
-            if suspicion.on_some_passes and (site in self._filled or self._partial[site]):
+            if taint.on_some_passes and (site in self._filled or self._partial[site]):
                 continue
-            event = (
-                suspicion.event
-                if suspicion.allocation.run == suspicion.run
-                else self._in_any_order(suspicion)
-            )
+            event = taint.event if taint.allocation.run == taint.run else self._in_any_order(taint)
             if event and event.allocated not in reported and unless_called not in self._called:
                 reported.add(event.allocated)
                 self.vm.facts.add(event)
 
-    def _in_any_order(self, suspicion: Suspicion) -> UnwrittenRead | None:
+    def _in_any_order(self, taint: Taint) -> UnwrittenRead | None:
         """A method reads what the constructor left, and any other method may have run in between."""
-        made, event = suspicion.allocation, suspicion.event
+        made, event = taint.allocation, taint.event
         if made.span in self._filled or not self._is_private(made):
             return None
         if writes := tuple(self._partial[made.span]):
-            found = coverage.gap(writes, [], made)
+            found = coverage.gap(self.vm, writes, [], made)
             is_growing = found is not None and found[1] in (Shape.POSITION, Shape.WINDOW, Shape.INDEXED)
-            is_read_whole = suspicion.shape is not None
+            is_read_whole = taint.shape is not None
             return replace(event, partly_written=writes[0].span) if is_growing and is_read_whole else None
         return None if event.is_parameter and self._may_be_loaded(made) else event
 
     def _is_private(self, made: Allocation) -> bool:
         """Whether an attribute is assigned once, and only its own class names it."""
-        facts, name = self.vm.facts, made.attribute
-        if not name.isidentifier() or made.span.path != facts.path:
+        vm, name = self.vm, made.attribute
+        if not name.isidentifier() or made.span.path != vm.facts.path:
             return False
-        text = self.vm.text_of(facts.path)
-        is_named_elsewhere = re.search(rf"""(?<!self)\.{name}\b(?!\()|["']{name}["'](?!,)""", text)
+        if any(nodes.path_of(one.owner) != "self" for one in reads_of(vm.module.body, name)):
+            return False
+        every = list(nodes.walk(vm.module.body))
+        calls = (one for one in every if isinstance(one, nodes.Call) and one.arguments)
+        declared = {one.arguments[0].value for one in calls if vm.uses(one.callee, ".register_*")}
+        if any(
+            isinstance(one, nodes.Constant) and one.value == name and one not in declared for one in every
+        ):
+            return False
         owner = made.owner.of.node if made.owner and made.owner.of else None
-        if owner and not re.search(rf"[(,] *{owner.name}[,)]", text):  # no class derives from it
-            text = text[owner.start : owner.end]
-        assignments = re.findall(rf"\.{name}(?:\.data)? *=(?!=| None)", text)
-        return not (is_named_elsewhere or len(assignments) > 1 or nearby.importers_read(facts, name))
+        bases = {nodes.path_of(base) for one in every if isinstance(one, nodes.Class) for base in one.bases}
+        assignments = sum(
+            nodes.path_of(target).removesuffix(".data").endswith("." + name)
+            for one in (nodes.walk(owner) if owner and owner.name not in bases else every)
+            if isinstance(one, nodes.Assign) and getattr(one.value, "value", one) is not None
+            for target in one.targets
+        )
+        return assignments <= 1 and not importers_read(vm, name)
 
     def _may_be_loaded(self, made: Allocation) -> bool:
-        facts, rows = self.vm.facts, table("unwritten")
-        if nearby.mentions(self.vm.text_of(facts.path), rows["filling"]):
+        index, path, rows = self.vm.index, self.vm.facts.path, table("unwritten")["loading"]
+        defined = (one for name in index.effects_in(path) for one in index.lineage(path, name))
+        if index.users(path, rows["file"]) or any(
+            "." + one.last_name in Names.of(rows["file"]) for one in defined
+        ):
             return True
-        siblings = (one for one in self.allocations.values() if one.owner is made.owner)
-        initialises_others = any(one.span in self._filled for one in siblings)
-        return not initialises_others and bool(facts.project.mentioning(rows["loading"], ".py"))
+        if any(one.owner is made.owner and one.span in self._filled for one in self.allocations.values()):
+            return False  # its class initialises its other parameters
+        return any(index.users_anywhere("." + name) or index.named(name) for name in rows["project"].split())

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from gpulint.analysis.domains.unwritten.allocations import Allocation
+from gpulint.analysis.domains.memory.unwritten.allocations import Allocation
 from gpulint.analysis.model.bindings import target_names
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
@@ -39,11 +38,25 @@ class Shape(Enum):
     OTHER = "other"
 
 
-Parts = tuple[tuple[Shape, str], ...]  # for each dimension, with its source text
+@dataclass(frozen=True)
+class Selection:
+    """One dimension of a subscript. Two that are spelt alike select the same."""
+
+    shape: Shape
+    spelling: str = ""
+    node: nodes.Node | None = field(default=None, compare=False)
+    is_counted: bool = True  # no `...` or `None` hides which dimension it is
+
+    @property
+    def is_fixed(self) -> bool:
+        return isinstance(getattr(self.node, "operand", self.node), nodes.Constant)
+
+
+Parts = tuple[Selection, ...]
 
 
 @dataclass(frozen=True)
-class Part(Fact):
+class View(Fact):
     """On a view of an allocation: what it selects; `None` if that cannot be told."""
 
     parts: Parts | None
@@ -59,12 +72,12 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Blank(Fact):
+class Written(Fact):
     """An allocation's state. `writes` is `None` once it may all be written, on any path."""
 
     writes: tuple[Write, ...] | None = ()
 
-    def joined(self, other: Blank | None) -> Blank:
+    def joined(self, other: Written | None) -> Written:
         if other is None or self.writes is None:
             return self
         if other.writes is None:
@@ -73,11 +86,13 @@ class Blank(Fact):
         theirs = [one for one in other.writes if one not in self.writes]
         if bool(ours) != bool(theirs):
             common = tuple(one for one in self.writes if one in other.writes)
-            return Blank((*common, *(replace(one, is_skippable=not one.is_certain) for one in ours + theirs)))
-        return Blank(tuple(dict.fromkeys(self.writes + other.writes)))
+            return Written(
+                (*common, *(replace(one, is_skippable=not one.is_certain) for one in ours + theirs))
+            )
+        return Written(tuple(dict.fromkeys(self.writes + other.writes)))
 
 
-FILLED = Blank(None)
+FILLED = Written(None)
 
 
 def parts(vm: Machine, index: Value, node: nodes.Node | None) -> Parts:
@@ -85,14 +100,14 @@ def parts(vm: Machine, index: Value, node: nodes.Node | None) -> Parts:
     values = parts_of(index)
     items = written.items if isinstance(written, nodes.Display) else [written] if written else []
     if len(items) != len(values):
-        return ((Shape.OTHER, ""),)
+        return (Selection(Shape.OTHER),)
     found = [
-        (Shape.HOLED if _is_comparison(vm, item) else _shape(value), vm.text(item))
+        Selection(Shape.HOLED if _is_comparison(vm, item) else _shape(value), vm.spelling(item), item)
         for value, item in zip(values, items, strict=True)
     ]
     if any(value is ELLIPSIS or is_none(value) for value in values):  # dimensions cannot be counted
-        restricted = [part for part in found if part[0] is not Shape.ALL]
-        return tuple(restricted) if len(restricted) < 2 else ((Shape.OTHER, ""),)
+        restricted = [replace(part, is_counted=False) for part in found if part.shape is not Shape.ALL]
+        return tuple(restricted) if len(restricted) < 2 else (Selection(Shape.OTHER),)
     return tuple(found)
 
 
@@ -124,32 +139,38 @@ def _shape(index: Value) -> Shape:
     return Shape.POSITION if isinstance(index, Constant | Scalar) else Shape.INDEXED
 
 
-def gap(writes: tuple[Write, ...], running: list[Loop], made: Allocation) -> tuple[int, Shape] | None:
+def gap(
+    vm: Machine, writes: tuple[Write, ...], running: list[Loop], made: Allocation
+) -> tuple[int, Shape] | None:
     """A dimension in which all writes select the same part, and that part is not all of it."""
     first = writes[0]
-    for dimension, (shape, text) in enumerate(first.parts):
-        is_shared = all(write.parts[dimension : dimension + 1] == ((shape, text),) for write in writes)
-        if is_shared and all(_leaves_out(write, shape, text, running, made) for write in writes):
-            return dimension, Shape.HOLED if first.loops and first.is_skippable else shape
+    for dimension, part in enumerate(first.parts):
+        is_shared = all(write.parts[dimension : dimension + 1] == (part,) for write in writes)
+        if is_shared and all(_leaves_out(vm, write, part, running, made) for write in writes):
+            return dimension, Shape.HOLED if first.loops and first.is_skippable else part.shape
     return None
 
 
-def _leaves_out(write: Write, shape: Shape, text: str, running: list[Loop], made: Allocation) -> bool:
-    has_ended = any(loop not in running for loop in write.loops)
+def _leaves_out(vm: Machine, write: Write, part: Selection, running: list[Loop], made: Allocation) -> bool:
+    has_ended, shape = any(loop not in running for loop in write.loops), part.shape
     if shape is Shape.POSITION:
-        if text.lstrip("-").isdigit():
+        if part.is_fixed:
             return "1" not in made.sizes and bool(made.sizes)
         return not has_ended or write.is_skippable
     if shape is Shape.PREFIX:
-        bound = text.rpartition(":")[2].strip()
-        is_ragged = any(other is Shape.POSITION for other, _ in write.parts) and _varies(bound, write.loops)
-        return bound not in made.sizes and bool(made.sizes) and (not has_ended or is_ragged)
+        bound = getattr(part.node, "upper", None) or part.node
+        assert bound
+        is_ragged = any(one.shape is Shape.POSITION for one in write.parts) and _varies(bound, write.loops)
+        return vm.spelling(bound) not in made.sizes and bool(made.sizes) and (not has_ended or is_ragged)
     if shape in (Shape.WINDOW, Shape.INDEXED):  # alone they may well be all of a fresh output
         return bool(made.attribute) and not has_ended
-    return shape is Shape.SKIPPED or (shape is Shape.HOLED and not (write.loops and ":" not in text))
+    # Masks that change from pass to pass may cover everything between them.
+    return shape is Shape.SKIPPED or (
+        shape is Shape.HOLED and (not write.loops or isinstance(part.node, nodes.Slice))
+    )
 
 
-def _varies(text: str, loops: tuple[Loop, ...]) -> bool:
+def _varies(bound: nodes.Node, loops: tuple[Loop, ...]) -> bool:
     """Whether an expression names a variable that one of the loops sets."""
     inside = (node for loop in loops for node in nodes.walk(loop.node))
     targets = [
@@ -157,4 +178,5 @@ def _varies(text: str, loops: tuple[Loop, ...]) -> bool:
         for node in inside
         if isinstance(node, nodes.Assign | nodes.For)
     ]
-    return not set(re.findall(r"\w+", text)).isdisjoint(name for one in targets for name in target_names(one))
+    used = {node.name for node in nodes.walk(bound) if isinstance(node, nodes.Name)}
+    return not used.isdisjoint(name for one in targets for name in target_names(one))

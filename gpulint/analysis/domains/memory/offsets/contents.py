@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gpulint.analysis.domains.offsets.events import Flaw
+from gpulint.analysis.domains.memory.offsets.events import Flaw
 from gpulint.analysis.model.devices import SymbolKind
 from gpulint.analysis.model.values import (
     Call,

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpulint.analysis.domains import nearby
 from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.values import Call, Constant, Instance, Scalar, Sequence, Value, leaves, literal
+from gpulint.analysis.model.values import (
+    Call,
+    Constant,
+    External,
+    Instance,
+    Scalar,
+    Sequence,
+    Value,
+    leaves,
+    literal,
+)
 from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import METHOD
@@ -35,7 +44,7 @@ def allocation_of(vm: Machine, call: Call, run: int) -> Allocation | None:
         return None
     if not is_legacy and call.name not in table("unwritten")["allocators"].split():
         return None
-    if "layout" in call.keywords and "sparse" in vm.facts.text(call.span):
+    if isinstance(layout := call.keywords.get("layout"), External) and layout.name.startswith("torch.sparse"):
         return None  # it has no elements
     given = [size for value in (*sizes, call.keywords.get("size")) if value for size in leaves(value)]
     if any(literal(size) == 0 for size in given) or _is_for_shapes(vm, call):
@@ -56,13 +65,11 @@ def _are_sizes(arguments: list[Value], call: Call) -> bool:
 
 
 def _is_for_shapes(vm: Machine, call: Call) -> bool:
-    if "meta" in vm.facts.text(call.span):
-        return True
     functions = (frame.function for frame in vm.frame.stack() if frame.function)
-    return any(
-        nearby.mentions(
-            vm.text_of(function.scope.path)[node.start : node.end], table("unwritten")["shapes_only"]
-        )
+    return literal(call.keywords.get("device")) == "meta" or any(
+        nodes.path_of(nodes.callee_or_self(node)).rpartition(".")[2]
+        in knowledge.names("unwritten", "calls", "shapes_only")
+        or vm.uses(node, '"Meta')
         for function in functions
         for node in function.node.decorators
     )
@@ -72,4 +79,4 @@ def _written_sizes(vm: Machine, call: Call) -> list[str]:
     if not isinstance(call.node, nodes.Call):
         return []
     given = [argument.value for argument in call.node.arguments if argument.keyword in ("", "size", "*")]
-    return [vm.text(size) for value in given for size in getattr(value, "items", [value])]
+    return [vm.spelling(size) for value in given for size in getattr(value, "items", [value])]

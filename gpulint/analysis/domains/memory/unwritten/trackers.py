@@ -1,0 +1,7 @@
+"""The family's trackers, in the order in which their hooks run."""
+
+from gpulint.analysis.domains.memory.unwritten.escapes import UnwrittenEscapes
+from gpulint.analysis.domains.memory.unwritten.operations import UnwrittenOperations
+from gpulint.analysis.domains.memory.unwritten.state import Memory
+
+TRACKERS = (Memory, UnwrittenOperations, UnwrittenEscapes)
