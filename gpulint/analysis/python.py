@@ -40,6 +40,8 @@ def _plan(facts: Facts) -> entries.Plan:
         table("effects")["projects"]["libraries"]
     ):
         return {TOP_LEVEL: ()}
+    if "unwritten" in in_file and facts.index.users(facts.path, table("effects")["effects"]["unwritten"]):
+        in_file |= {"allocates"}
     families = {name: _families(frozenset({role, *own}), in_file) for name, own in effects.items()}
     families[TOP_LEVEL] = frozenset[str]().union(*families.values())
     return {name: _trackers(packages) for name, packages in families.items()}

@@ -61,7 +61,9 @@ def settle(path: str, outcome: Outcome, neighbours: Mapping[str, Outcome]) -> li
         key = (finding.code, place.cell, place.start, place.end) if origin else finding
         first = findings.setdefault(key, finding)
         if calls := tuple(call for call in finding.callers if call not in first.callers):
-            findings[key] = replace(first, related=first.related + calls, callers=first.callers + calls)
+            # A fault that needs no caller is not silenced at its callers.
+            callers = first.callers and first.callers + calls
+            findings[key] = replace(first, related=first.related + calls, callers=callers)
     return in_order(findings.values())
 
 

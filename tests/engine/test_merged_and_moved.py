@@ -4,11 +4,13 @@ The baseline here is what that release wrote for these files. Never write it aga
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from gpulint.findings import Severity
+from gpulint.engine.outcome import Candidate, Outcome, settle
+from gpulint.findings import Finding, Place, Position, Severity
 from gpulint.rule import Diagnostic, Label, Rule
 from gpulint.source.text import Span
 
@@ -122,3 +124,12 @@ def test_entries_at_all_callers_hide_a_moved_finding(moved):
     assert rows(moved, "--baseline", "known.json") == []
     moved.write({"a.py": CALLER + CALLER})
     assert rows(moved, "--baseline", "known.json") == [[5, 4, 8, 4, 4]]
+
+
+def test_a_comment_at_a_caller_does_not_silence_a_fault_that_needs_no_caller():
+    made, call = (Place(name, Position(1, 1), Position(1, 2)) for name in ("helper.py", "a.py"))
+    own, origin = Finding("GPU101", Severity.ERROR, "on the host", made), Span("helper.py", 0, 1)
+    seen_by_caller = Outcome((Candidate(replace(own, place=call, related=(made,)), origin),))
+    home = Outcome((Candidate(own, origin),), callers=("a.py",))
+    (finding,) = settle("helper.py", home, {"a.py": seen_by_caller})
+    assert ([place.filename for place in finding.related], finding.callers) == (["a.py"], ())

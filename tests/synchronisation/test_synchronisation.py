@@ -6,6 +6,8 @@ import pytest
 
 from gpulint.engine.checker import check_file
 from gpulint.engine.registry import all_rules
+from gpulint.knowledge import table
+from gpulint.knowledge.torch import Names
 from gpulint.source.project import Project
 from gpulint.target import Target
 
@@ -20,6 +22,13 @@ def lint(tmp_path):
         return check_file(str(tmp_path / "main.py"), Project(str(tmp_path)), Target(**target), RULES)
 
     return run
+
+
+def test_every_variable_starts_the_environment_family():
+    row = Names.of(table("effects")["effects"]["environment"])
+    assert [
+        name for name in table("environment")["variables"] if f'"{name}' not in row or f"{name}=" not in row
+    ] == []
 
 
 def fixed(source, finding):

@@ -10,7 +10,8 @@ class Family(NamedTuple):
     """A package here, whose `trackers` module is imported only when the family first starts.
 
     `concerns` is given the effects of an entry (see `knowledge/effects.toml`), then those of its whole file.
-    Both also hold the file's role: "library", "program" or "test".
+    Both also hold the file's role: "library", "program" or "test". The file's hold "allocates" if the
+    "unwritten" effect is in its own code.
     """
 
     package: str
@@ -35,6 +36,11 @@ def _switches(entry: Set[str], file: Set[str]) -> bool:
     return _any(file, "program test switch comparison compiler")
 
 
+def _unwritten(entry: Set[str], file: Set[str]) -> bool:
+    """A library's file answers for the memory that it allocates itself."""
+    return "unwritten" in entry and _any(file, "allocates program")
+
+
 # Hooks run in this order.
 FAMILIES = (
     Family("custom_ops", _ordering, ("ordering",)),
@@ -46,5 +52,5 @@ FAMILIES = (
     Family("precision", _switches, ("switches",)),
     Family("shapes", _switches, ("switches", "precision")),
     Family("switches", _switches),
-    Family("memory.unwritten", lambda entry, file: "unwritten" in entry),
+    Family("memory.unwritten", _unwritten),
 )

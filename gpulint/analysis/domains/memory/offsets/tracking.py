@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.domains.memory.attributes import importers_read
 from gpulint.analysis.domains.memory.offsets import contents
 from gpulint.analysis.domains.memory.offsets.contents import Contents, NotInt32
 from gpulint.analysis.domains.memory.offsets.events import BadOffsets, Flaw
+from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
