@@ -60,7 +60,7 @@ class Rule:
     name: str
     severity: Severity
     check: Check
-    threshold: Threshold
+    threshold: Threshold = _ANY_CONTRACT
     strict_only: bool = False
     once_per_file: bool = False  # a file's findings are shown as one, which lists the others
 
