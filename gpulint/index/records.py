@@ -238,6 +238,8 @@ class _Walk:
             self._argument(value, keyword.arg or name)
         for argument in node.args[: 1 if name in _TYPE_TESTS else None]:
             self._argument(argument, passed_as if name == "partial" else name)
+        if node.args and getattr(node.args[-1], "value", None) is True:
+            self._features.add(f".{name}(True)")
         if name in _TRAINING_CALLS:
             self._training.update(self._loops[-1:])
         self._refer(callee, flags | CALLED, passed_as)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from gpulint.analysis.domains.ordering.events import Act, Hazard, Touch
 from gpulint.analysis.facts import Facts
 from gpulint.rule import Diagnostic, Label, Rewrite
+from gpulint.source.python import nodes, syntax
+from gpulint.source.python.modules import lowered
 from gpulint.source.text import Span
 
 DONE = {
@@ -42,17 +44,19 @@ def diagnostic(
     return Diagnostic(message, at, tuple(related.values()), advice, via, rewrite)
 
 
-def line_before(facts: Facts, span: Span, statement: str, opening: str = "") -> Rewrite | None:
-    """Inserts a statement above the line of `span`, if that line starts with `opening` and is all its own."""
-    text = facts.project.text(span.path).text
-    start = text.rfind("\n", 0, span.start) + 1
-    before = text[start : span.start]
-    indent = before[: len(before) - len(before.lstrip())]
-    continues = text[:start].rstrip().endswith((",", "(", "[", "{", "\\"))
-    if (
-        continues
-        or not text.startswith(opening, start + len(indent))
-        or "\nimport torch\n" not in f"\n{text}"
-    ):
+def enclosing(facts: Facts, span: Span) -> list[nodes.Node]:
+    return syntax.enclosing(facts.project.derived(lowered, span.path), span.start, span.end)
+
+
+def line_before(facts: Facts, span: Span, line: str, kinds: tuple[type, ...]) -> Rewrite | None:
+    """Inserts a line that names `torch` above the statement at `span`, if that is of one of the kinds."""
+    around, body = enclosing(facts, span), facts.project.derived(lowered, span.path).body
+    statement = [one for one in around if isinstance(one, nodes.Statement)][-1]
+    imports = (one for one in body if isinstance(one, nodes.Import))
+    has_torch = any(one.binds == "torch" and not one.name for one in imports)
+    is_repeated = any(isinstance(one, nodes.Lambda | nodes.Comprehension) for one in around)
+    indent = facts.project.text(span.path).text[: statement.start].rpartition("\n")[2]
+    if not has_torch or is_repeated or indent.strip() or not isinstance(statement, kinds):
         return None
-    return Rewrite((Label(Span(span.path, start, start), f"{indent}{statement}\n"),), safe=False)
+    start = statement.start - len(indent)
+    return Rewrite((Label(Span(span.path, start, start), f"{indent}{line}\n"),), safe=False)

@@ -2,8 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.ordering.events import Act, BusyBuffer
-from gpulint.analysis.domains.pairing.events import IgnoredHandle
+from gpulint.analysis.domains.ordering.events import Act, BusyBuffer, IgnoredHandle
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule

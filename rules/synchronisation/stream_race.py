@@ -1,18 +1,15 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.ordering.events import Act, FreedInUse, StreamRace
-from gpulint.analysis.domains.pairing.events import IgnoredEvent
+from gpulint.analysis.domains.ordering.events import Act, FreedInUse, IgnoredEvent, StreamRace
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 from . import _wording
-
-_SWITCH = re.compile(r"torch\.cuda\.stream\(([\w.]+)\)")
 
 
 @rule("GPU202", "stream-race", Severity.ERROR)
@@ -42,7 +39,7 @@ def _race(facts: Facts, event: StreamRace) -> Diagnostic:
     waiter, producer = _name(facts, later.switch), _name(facts, earlier.switch)
     wait = f"{waiter or 'stream'}.wait_stream({producer or 'stream'})"
     if later.switch and not earlier.switch and waiter:
-        rewrite = _wording.line_before(facts, later.switch, wait, "with torch.cuda.stream(")
+        rewrite = _wording.line_before(facts, later.switch, wait, (nodes.With,))
     where = "before switching to the side stream" if later.switch else "before this"
     return _wording.diagnostic(
         event,
@@ -57,8 +54,10 @@ def _race(facts: Facts, event: StreamRace) -> Diagnostic:
 def _name(facts: Facts, switch: Span | None) -> str | None:
     if switch is None:
         return "torch.cuda.current_stream()"
-    match = _SWITCH.fullmatch(facts.text(switch))
-    return match[1] if match else None
+    node = _wording.enclosing(facts, switch)[-1]
+    is_plain = isinstance(node, nodes.Call) and nodes.path_of(node.callee).endswith(".cuda.stream")
+    name = nodes.path_of(node.arguments[0].value) if isinstance(node, nodes.Call) and is_plain else ""
+    return name if name and "[" not in name else None
 
 
 def _freed(event: FreedInUse) -> Diagnostic:

@@ -171,8 +171,8 @@ def test_a_fix_is_unsafe_and_removes_its_finding(lint, source, new_text):
     assert lint(fixed(source, finding)) == []
 
 
-def test_no_line_is_inserted_into_the_middle_of_a_statement(lint):
-    (finding,) = lint("""
+def test_a_wait_goes_above_the_whole_statement(lint):
+    source = """
         import time
         import torch
 
@@ -182,6 +182,25 @@ def test_no_line_is_inserted_into_the_middle_of_a_statement(lint):
             "took",
             time.time() - began,
         )
+    """
+    (finding,) = lint(source)
+    assert "torch.cuda.synchronize()\nprint(\n" in fixed(source, finding)
+
+
+@pytest.mark.parametrize(
+    ("header", "stop"),
+    [
+        ("import torch as th", "print(time.time() - began)"),
+        ("import torch, torch as th", "if began: print(time.time() - began)"),
+    ],
+)
+def test_no_wait_is_inserted_without_the_name_torch_or_a_line_of_its_own(lint, header, stop):
+    (finding,) = lint(f"""
+        import time
+        {header}
+
+        began = time.time()
+        th.rand(8, 8, device="cuda").exp()
+        {stop}
     """)
-    assert finding.code == "GPU205"
-    assert finding.fix is None
+    assert (finding.code, finding.fix) == ("GPU205", None)

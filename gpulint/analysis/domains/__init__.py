@@ -29,7 +29,8 @@ def _devices(entry: Set[str], file: Set[str]) -> bool:
 
 
 def _ordering(entry: Set[str], file: Set[str]) -> bool:
-    return _any(file, "stream collective clock custom_op")
+    times_tensors = "clock" in entry and _any(file, "torch tensor gpu host_tensor")
+    return times_tensors or _any(entry, "stream collective custom_op")
 
 
 def _switches(entry: Set[str], file: Set[str]) -> bool:
@@ -48,7 +49,6 @@ FAMILIES = (
     Family("environment", lambda entry, file: "environment" in file or "program" in file),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
-    Family("pairing", _ordering, ("ordering",)),
     Family("precision", _switches, ("switches",)),
     Family("shapes", _switches, ("switches", "precision")),
     Family("switches", _switches),

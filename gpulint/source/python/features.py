@@ -8,8 +8,8 @@
 | `"text` | a short string with no white space in it |
 | `<loop>` | a loop or a comprehension |
 
-The index also has `.name;` for a method whose result is dropped, and knows a name from another library
-by its full spelling, such as `torch.cuda.Stream`.
+The index also has `.name;` for a method whose result is dropped, and `.name(True)` for a call whose last
+positional argument is `True`. It knows another library's name in full, such as `torch.cuda.Stream`.
 """
 
 from __future__ import annotations

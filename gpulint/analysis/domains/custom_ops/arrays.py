@@ -11,6 +11,7 @@ from gpulint.analysis.domains.ordering.buffers import Buffer, known_buffer
 from gpulint.analysis.domains.ordering.events import CustomOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.streams import Stream, lane_of
+from gpulint.analysis.domains.ordering.syntax import is_in_place
 from gpulint.analysis.domains.ordering.timeline import MAIN, Lane
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
@@ -27,6 +28,7 @@ from gpulint.analysis.model.values import (
     noted,
 )
 from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _CUPY = ("cupy.", "cupyx.")
@@ -103,7 +105,7 @@ class Cupy(HazardTracker):
         lane = self.lane if is_none(given) else lane_of(given)
         arguments = [*call.values(), *([call.receiver] if call.receiver and _is_array(call.receiver) else [])]
         waits, is_kernel = name in knowledge.names("custom_ops", "cupy", "waiting"), call.name.endswith(")")
-        op = self._op(self.vm.facts.text(call.span).partition("(")[0], lane)
+        op = self._op((isinstance(call.node, nodes.Call) and nodes.path_of(call.node.callee)) or name, lane)
         made = None if waits or (is_kernel and "Raw" in call.name) else result
         launching = self.vm.tracker(Launching)
         if is_kernel or waits:
@@ -124,20 +126,16 @@ class Cupy(HazardTracker):
         launching = self.vm.tracker(Launching)
         made: Value = External("cupy.ndarray()")
         reads = launching.operands([*operands], span)
-        if self.vm.text_of(span.path).find(f" {operator}= ", span.start, span.end) >= 0 and _is_array(
-            operands[0]
-        ):
+        if _is_array(operands[0]) and is_in_place(self.vm, span):
             made, writes = operands[0], reads[:1]
         else:
             writes = [self.memory.fresh(made, span)]
-        launching.launch(
-            self._op(self.vm.facts.text(span), self.lane), self.lane, span, reads, writes, Ordering()
-        )
+        launching.launch(self._op(operator, self.lane), self.lane, span, reads, writes, Ordering())
         return made
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
         if _is_array(owner) and (buffer := known_buffer(owner)):
-            launching, op = self.vm.tracker(Launching), self._op(self.vm.facts.text(span), self.lane)
+            launching, op = self.vm.tracker(Launching), self._op("__setitem__", self.lane)
             writes = [self.memory.subscript(buffer, key)]
             launching.launch(op, self.lane, span, launching.operands([value], span), writes, Ordering())
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpulint.analysis.domains import nearby
 from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
 from gpulint.analysis.domains.ordering.base import last_name
 from gpulint.analysis.domains.ordering.buffers import Buffer
@@ -19,8 +18,8 @@ from gpulint.analysis.model.values import Call, Fact, Value, literal, noted
 _BINDS = ("set_tensor_address", "bind_input", "bind_output", "bind_ortvalue_input", "bind_ortvalue_output")
 # Streams made by these are implicitly ordered with stream 0.
 _BLOCKING_STREAMS = ("pycuda.driver.Stream", "polygraphy.cuda.Stream")
-_SHARES_A_STREAM = "user_compute_stream"
-_RETURNS_EARLY = "disable_synchronize_execution_providers"
+_SHARES_A_STREAM = '"user_compute_stream user_compute_stream='
+_RETURNS_EARLY = '"disable_synchronize_execution_providers'
 
 
 @dataclass(frozen=True)
@@ -76,11 +75,11 @@ class Engines(HazardTracker):
         return buffer.storage in self.memory.given or (is_written and len(self.cells) > 1)
 
     def _run(self, call: Call) -> None:
-        project, text = self.vm.project, self.vm.text_of(call.span.path)
-        if _SHARES_A_STREAM in text or project.mentioning(_SHARES_A_STREAM, ".py"):
+        index = self.vm.index
+        if index.users_anywhere(_SHARES_A_STREAM):
             lane, synchronises = self.timeline.current.lane, True
         else:
-            lane, synchronises = self._onnx_lane, not nearby.mentions(text, _RETURNS_EARLY)
+            lane, synchronises = self._onnx_lane, not index.users(call.span.path, _RETURNS_EARLY)
         reads, writes = (self._bound(f"bind_{side}", f"bind_ortvalue_{side}") for side in ("input", "output"))
         op = CustomOp("run_with_iobinding", "private", "ONNX Runtime")
         self.vm.tracker(Launching).launch(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from dataclasses import dataclass, replace
 
@@ -32,14 +31,11 @@ from gpulint.analysis.native.stream_use import Stream as NativeStream
 from gpulint.analysis.native.stream_use import StreamUse
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.project import Project
-from gpulint.source.python import built
+from gpulint.source.python import nodes
+from gpulint.source.python.modules import lowered
 from gpulint.target import covers
 
-_REGISTERS = r"custom_op\(|triton_op\(|\.impl\("
-_DECORATED = re.compile(
-    r"""@[\w.]*(?:custom_op|triton_op|impl)\((?:\w+, *)?\s*["']([\w:]+)["'][^@]*?\bdef (\w+)"""
-)
-_ADDED = re.compile(r"""\.impl\(\s*["']([\w:]+)["'],\s*(\w+)""")
+_REGISTERS = ".custom_op .triton_op .impl"
 
 
 @dataclass(frozen=True)
@@ -113,7 +109,7 @@ class Extensions(HazardTracker):
         module = name.rpartition(".")[0]
         if not module or "(" in name:
             return False
-        declared = self.vm.project.derived(built.extensions)
+        declared = self.vm.index.built_extensions()
         if any(module == one or module.endswith(f".{one}") for one in declared):
             return True
         package = names.resolver(self.vm, self.vm.facts.path).top_level(module.partition(".")[0])
@@ -123,11 +119,14 @@ class Extensions(HazardTracker):
         namespace, function = _operator(operator)
         if not function or namespace in knowledge.names("custom_ops", "extensions", "current_namespaces"):
             return None
-        registered = self.vm.project.derived(_python_operators)
-        path, name = registered.get(f"{namespace}::{function}") or registered.get(function) or ("", "")
-        scope = names.module_scope(self.vm, path)
-        found = names.member(self.vm, scope, name) if scope else None
-        return found if isinstance(found, Function) else None
+        vm = self.vm
+        for spelt in f"{namespace}::{function}", function:
+            for path in sorted({user.path for user in vm.index.users_anywhere(f'"{spelt}')}):
+                registered = vm.project.derived(_operators, path) if vm.index.users(path, _REGISTERS) else {}
+                scope = names.module_scope(vm, path) if spelt in registered else None
+                if scope and isinstance(found := names.member(vm, scope, registered[spelt]), Function):
+                    return found
+        return None
 
     def _launch(self, name: str, use: StreamUse | None, call: Call, result: Value) -> Value:
         stream, lane = self._lane(name, use, call)
@@ -176,11 +175,16 @@ def _loader_of(module: Value | None) -> Call | None:
     return loaded.by if loaded else None
 
 
-def _python_operators(project: Project) -> dict[str, tuple[str, str]]:
-    """The file and the function behind each operator that the project registers with `torch.library`."""
-    found: dict[str, tuple[str, str]] = {}
-    for path in project.mentioning(_REGISTERS, ".py"):
-        text = project.text_or_empty(path)
-        for operator, function in _DECORATED.findall(text) + _ADDED.findall(text):
-            found.setdefault(operator, (path, function))
+def _operators(project: Project, path: str) -> dict[object, str]:
+    """The function behind each operator that a file registers with `torch.library`."""
+    found: dict[object, str] = {}
+    for node in nodes.walk(project.derived(lowered, path).body):
+        for call in node.decorators if isinstance(node, nodes.Function) else [node]:
+            if isinstance(call, nodes.Call) and f".{getattr(call.callee, 'name', '')}" in _REGISTERS.split():
+                given = [argument.value for argument in call.arguments if not argument.keyword]
+                operator = next((one.value for one in given if isinstance(one, nodes.Constant)), None)
+                functions = [node] if isinstance(node, nodes.Function) else given[1:2]
+                found.update(
+                    (operator, one.name) for one in functions if isinstance(one, nodes.Function | nodes.Name)
+                )
     return found

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpulint.analysis.domains import nearby
 from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import held
 from gpulint.analysis.domains.ordering.events import Mistimed
 from gpulint.analysis.domains.ordering.handover import call_with_unknowns, methods_of
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
+from gpulint.analysis.domains.ordering.syntax import function_at, statement_at, uses_of_variable, written_with
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
 from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.model import classes
@@ -23,6 +24,7 @@ from gpulint.analysis.model.values import (
     Fact,
     Function,
     Instance,
+    Mapping,
     Opaque,
     Partial,
     Scalar,
@@ -36,8 +38,6 @@ from gpulint.knowledge import table
 from gpulint.knowledge.torch import METHOD
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
-
-_GPU_WORDS = "cuda gpu"
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,8 @@ class Clocks(HazardTracker):
         self._began = 0
         self._found: list[tuple[Mistimed, Device, Span]] = []
         self._excused: set[Span] = set()  # stops that measure no GPU work, such as deadlines
+        self._filed: set[Span] = set()  # stops whose time goes into a dictionary for known callers
+        self._shown: set[Span] = set()  # and of those, the ones that something is seen to use
         self._pre_hook: Value | None = None
         self._began_settled = False  # a sync came before the last reading
         self._timed_from: set[Frame] = set()  # the calls under way at the last reading
@@ -87,6 +89,7 @@ class Clocks(HazardTracker):
         self._is_timing, self._pre_hook, self._began = False, None, self.timeline.tick()
 
     def called(self, call: Call, result: Value) -> Value:
+        self._use(call.values())
         if call.name in listed("clocks", "names"):
             self._is_timing = True
             return noted(result, self._reading(call.span))
@@ -108,7 +111,7 @@ class Clocks(HazardTracker):
     def _may_fetch(self, call: Call) -> bool:
         """Whether `to` is given something that may be the host's device."""
         change = transfers.conversion(self.vm, "to", call.arguments[call.name.startswith(METHOD) :], call)
-        return change is not None and change.doubtful and "dtype" not in self.vm.facts.text(call.span)
+        return change is not None and change.doubtful and not written_with(self.vm, call.span, ".dtype")
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
         self._launches_block |= (literal(key), literal(value)) == ("CUDA_LAUNCH_BLOCKING", "1")
@@ -160,6 +163,7 @@ class Clocks(HazardTracker):
         return Reading(span, vm.via(), timeline.tick(), vm.steps, timeline.run, passes, queued)
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        self._use([result] if operator == "[]" else operands)
         if not any(operand.notes for operand in operands) or operator in ("[]", "f"):
             return result
         interval = next(filter(None, (operand.note(Interval) for operand in operands)), None)
@@ -173,9 +177,34 @@ class Clocks(HazardTracker):
                 subtracted = operands[0].note(Subtracted)
                 stop, start = start, subtracted.reading if subtracted else None
             if start and stop and start.time < stop.time and start.run == stop.run:
-                self._measure(start, stop)
+                if not self._is_dropped(span, stop):
+                    self._measure(start, stop)
                 interval = Interval(stop.span)
         return noted(result, interval) if interval and operator in "+-*/" else result
+
+    def _is_dropped(self, difference: Span, stop: Reading) -> bool:
+        """A time that nothing reads misleads nobody."""
+        vm, statement = self.vm, statement_at(self.vm, difference)
+        if not isinstance(statement, nodes.Assign) or len(statement.targets) > 1:
+            return False
+        if any(isinstance(one, nodes.Call) for one in vm.enclosing(difference)):
+            return False
+        target, function = statement.targets[0], function_at(vm, difference)
+        if isinstance(target, nodes.Name):
+            uses = uses_of_variable(vm, target.name, difference)
+            return uses is not None and all(use.kind == "=" for use in uses)
+        if function and isinstance(target, nodes.Subscript) and isinstance(target.index, nodes.Constant):
+            owner = vm.frame.scope.cells.get(nodes.path_of(target.owner))
+            if isinstance(owner, Mapping) and vm.index.callers(difference.path, function.definition):
+                self._filed.add(stop.span)
+        return False
+
+    def _use(self, values: Iterable[Value]) -> None:
+        if self._filed:
+            self._shown.update(interval.stop for one in held(values, 100) if (interval := one.note(Interval)))
+
+    def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
+        self._use([value])
 
     def _measure(self, start: Reading, stop: Reading) -> None:
         if not set(stop.passes) <= set(start.passes):
@@ -241,25 +270,19 @@ class Clocks(HazardTracker):
                 self._stop_with(stopping, instance)
         elif self._has_synchronised() and function.node.name != "__init__":
             # A stopwatch that waits before it starts is meant for GPU work.
-            waiting = [one for one in methods.values() if one.node is not function.node and self._waits(one)]
-            for method in () if waiting else methods.values():
+            others = [one.node for one in methods.values() if one.node is not function.node]
+            can_wait = any(self.vm.uses(one, ".synchronize") for one in others)
+            for method in () if can_wait else methods.values():
                 self._stop_with(method, instance)
 
     def _step_may_wait(self, hook: str) -> bool:
         """Whether the step after a hook reads its results. No backward pass follows an evaluation's."""
-        project, rows = self.vm.project, table("ordering")["clocks"]
-        step = rows["steps"].get(hook)
-        for path in project.mentioning(rf"def {step}\(", ".py") if step else ():
-            text = project.text_or_empty(path)
-            bodies = (part.partition("def ")[0] for part in text.split(f"def {step}(")[1:])
-            if nearby.mentions(text, rows["metrics"]) or any(
-                nearby.mentions(body, table("ordering")["callers"]["wait_on_host"]) for body in bodies
-            ):
-                return True
-        return False
-
-    def _waits(self, method: Function) -> bool:
-        return "sync" in self.vm.text_of(method.scope.path)[method.node.start : method.node.end]
+        index, rows = self.vm.index, table("ordering")["clocks"]
+        step, waits = rows["steps"].get(hook), table("ordering")["callers"]["wait_on_host"]
+        return any(
+            index.users(path, rows["metrics"]) or name in index.users(path, waits)
+            for path, name in (index.named(step) if step else ())
+        )
 
     def _stop_with(self, method: Function, instance: Instance) -> None:
         mark, span = self.vm.store.mark(), Span(method.scope.path, method.node.start, method.node.start)
@@ -268,14 +291,15 @@ class Clocks(HazardTracker):
         self.vm.store.rewind(mark)
 
     def _device_of_project(self, span: Span) -> Device:
-        facts = self.vm.facts
-        is_named = nearby.mentions(self.vm.text_of(facts.path), _GPU_WORDS)
-        return on_gpu(span) if is_named or nearby.importers_mention(facts, _GPU_WORDS) else UNKNOWN_DEVICE
+        words = table("effects")["effects"]["gpu"]
+        is_named = self.vm.index.users(self.vm.facts.path, words) or self.hazards.importers_use(words)
+        return on_gpu(span) if is_named else UNKNOWN_DEVICE
 
     def finished(self) -> None:
         judge = self.vm.tracker(Judge)
         stops = {event.other for event, *_ in self._found if event.fault == "stop"}
         late = {event.reading for event, *_ in self._found if event.fault == "stop"}
+        self._excused |= self._filed - self._shown
         for event, device, stop in () if self._launches_block else self._found:
             repeats = event.fault == "start" and (event.reading in stops or event.reading in late)
             if stop not in self._excused and not repeats and judge.strength(device) >= SymbolKind.CHOSEN:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from functools import cache
 
-from gpulint.analysis.domains.ordering.base import is_a_statement, last_name, listed
+from gpulint.analysis.domains.ordering.base import last_name, listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, end_of, held, storages_held
 from gpulint.analysis.domains.ordering.events import Act, BusyBuffer, Touch
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
+from gpulint.analysis.domains.ordering.syntax import asks_about_a_tensor, is_a_statement, variables_in
 from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, Kind, Lane, Work
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
@@ -44,9 +44,6 @@ class Handle(Fact):
         return Handle(self.works | other.works) if other else self
 
 
-_ABOUT_WAITING = re.compile("(?i)sync|wait|block|overlap|rank")
-
-
 @cache
 def _signatures() -> dict[str, list[str]]:
     rows, modules = table("ordering")["collectives"], table("ordering")["distributed"]["modules"].split()
@@ -56,7 +53,7 @@ def _signatures() -> dict[str, list[str]]:
 class Collectives(HazardTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._started: dict[Work, bool] = {}  # in this entry, and whether it writes
+        self._started: dict[Work, bool] = {}  # in this entry, and whether it may write
         self._kept: set[Work] = set()  # whose handles are somewhere that is not followed
         self._on_host: set[Work] = set()
         self._overwritten: set[Work] = set()  # whose handles the next pass of their loop replaces
@@ -118,7 +115,7 @@ class Collectives(HazardTracker):
             self.hazards.on_host(call.span, reads + writes)
         self.hazards.check(issued, reads, writes)
         if flag is None or (isinstance(flag, Constant) and not literal(flag)):
-            if last_name(call) == "broadcast" and not any(map(self._is_blank, writes)):
+            if last_name(call) == "broadcast" and not any(timeline.is_blank(one.storage) for one in writes):
                 reads, writes = writes, []  # this may be the rank that sends
             if not on_host:
                 work = timeline.stamp(Work(Kind.KERNEL, lane, call.span, device, True))
@@ -127,7 +124,7 @@ class Collectives(HazardTracker):
         own = Lane(call.span, timeline.run, is_collective=True)
         timeline.wait(own, timeline.now(lane), imagined=True)
         work = Work(Kind.COLLECTIVE, own, call.span, device, True, optional=not isinstance(flag, Constant))
-        self._started[timeline.queue(timeline.stamp(work), reads, writes)] = bool(writes)
+        self._started[timeline.queue(timeline.stamp(work), reads, writes)] = bool(outputs or not inputs)
         if on_host:
             self._on_host.add(work)
         if work.optional and not is_a_statement(self.vm, call):
@@ -136,8 +133,12 @@ class Collectives(HazardTracker):
             self._overwritten.add(work)
         return work
 
-    def _is_blank(self, buffer: Buffer) -> bool:
-        return any(work.kind is Kind.ALLOCATION for work, *_ in self.timeline.uses(buffer.storage))
+    def solely_held(self, handle: Value, others: list[Value]) -> Work | None:
+        """The pending work, which fills a buffer, for which only this handle can wait."""
+        for work in self._handles([handle]) - self._kept - self._handles(others):
+            if self._started.get(work) and not work.optional and not self.timeline.follows(MAIN, work):
+                return work
+        return None
 
     def _keep(self, works: frozenset[Work]) -> None:
         self._kept |= works
@@ -208,12 +209,12 @@ class Collectives(HazardTracker):
                 self.hazards.add(event, work.span)
 
     def _may_be_meant(self, work: Work, result: Value) -> bool:
-        """Whether the handle goes along, or the way to the `return` depends on it or on a choice to wait."""
-        tests = " ".join(test for test, _ in self.vm.guards - work.guards)
-        frame = self.vm.frame
-        named = [frame.scope.cells.get(name) or result for name in re.findall(r"\w+", tests)]
-        outliving = [result, *named, *(frame.call.values() if frame.call else ()), *self.vm.defined]
-        return work in self._handles(outliving) or bool(_ABOUT_WAITING.search(tests))
+        """Whether the handle goes along, or the way to the `return` may be a choice not to wait."""
+        vm = self.vm
+        tests = [test for test, _ in vm.tests_passed(vm.guards - work.guards)]
+        outliving = [result, *variables_in(vm, tests), *(vm.frame.call.values() if vm.frame.call else ())]
+        is_kept = work in self._handles([*outliving, *vm.defined])
+        return is_kept or not all(asks_about_a_tensor(vm, test) for test in tests)
 
     def function_left(self, function: Function, result: Value) -> Value:
         frame = self.vm.frame

@@ -88,3 +88,17 @@ class Mistimed:
     other: Span | None  # the other end of the interval
     work: Span
     via: tuple[Span, ...]
+
+
+@dataclass(frozen=True)
+class NeverAwaited:
+    origin: Span
+    is_given: bool  # it comes from a caller or a callee, rather than being made at `origin`
+
+
+class IgnoredEvent(NeverAwaited):
+    pass
+
+
+class IgnoredHandle(NeverAwaited):
+    pass

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable
 
-from gpulint.analysis.domains import nearby
 from gpulint.analysis.domains.ordering.base import last_name, listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, end_of, held, known_buffer, storages_held
 from gpulint.analysis.domains.ordering.collectives import Handle
@@ -13,6 +11,7 @@ from gpulint.analysis.domains.ordering.events import Act, StreamRace, Touch
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
 from gpulint.analysis.domains.ordering.streams import Event, Stream
+from gpulint.analysis.domains.ordering.syntax import uses_of_attribute
 from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNPROVED, UNSURE, Kind, Work
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.machine import Machine
@@ -23,11 +22,6 @@ from gpulint.source.text import Span
 
 _MOST_METHODS = 30
 _ITEM = "<item>"
-# The stream's attribute in a wait, or handed to other code.
-_JOINING = (
-    r"(?:wait_stream\(|record\(|return |yield |= )\s*[\w.]*\.{0}\b(?![.(])"
-    r"|\.{0}\.(?:synchronize|record_event|query)"
-)
 _NEVER_NEXT = ("__init__", "__post_init__", "__new__", "__del__", "__repr__", "__str__")
 
 
@@ -94,10 +88,10 @@ class Handover(HazardTracker):
             is_unowned = not name or work.lane.is_borrowed
             if work.lane.identity in joined or is_unowned or work.span.path != vm.facts.path:
                 continue
-            is_named = re.search(_JOINING.format(re.escape(name)), vm.text_of(vm.facts.path))
-            if not is_named and not nearby.importers_read(vm.facts, name):
+            uses = uses_of_attribute(vm, name, vm.facts.path)
+            if uses and all(use.kind in listed("streams", "not_joining") for use in uses):
                 event = StreamRace(work.touch(Act.WRITES), Touch(end_of(function), Act.HANDS_OVER))
-                assumption = Assumption("wait_on_device", within=function.node)
+                assumption = Assumption("wait_on_device", within=function.node, lane=work.lane)
                 self.hazards.add(event, work.switch, assumption)
                 joined.add(work.lane.identity)
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpulint.analysis.domains import nearby
-from gpulint.analysis.domains.ordering.base import OrderingTracker
 from gpulint.analysis.domains.ordering.buffers import Buffer, storages_held
 from gpulint.analysis.domains.ordering.events import (
     Act,
@@ -31,7 +29,7 @@ from gpulint.analysis.domains.ordering.timeline import (
     Work,
 )
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, Function, Storage
 from gpulint.knowledge import table
 from gpulint.source.python import nodes
@@ -42,22 +40,23 @@ from gpulint.source.text import Span
 class Assumption:
     """What a hazard takes for granted about unseen callers. The rest of the file may refute it."""
 
-    callers: str  # that no importer has the text under this key of `[callers]` in the table
+    callers: str  # that no importer has the features under this key of `[callers]` in the table
     function: nodes.Function | None = None  # that nothing in the file calls it
-    within: nodes.Function | None = None  # only importers that name it can be its callers
+    within: nodes.Function | None = None  # only importers that call it count
     lane: Lane | None = None  # that no importer names the attribute that holds this stream
     never_waits: bool = False  # that this stream nowhere waits for another
     unawaited: tuple[Span, Lane] | None = None  # that the lane nowhere waits for the work begun there
+    joined: Span | None = None  # that the work begun there is joined, and no function only forks or joins
 
 
-class Hazards(OrderingTracker):
+class Hazards(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.entry = Entry(None)
         self._found: list[tuple[Hashable, Hashable, Assumption | None]] = []
         self.racing: set[Hashable] = set()  # the streams whose work something uses too early
         self.unforked: set[Lane] = set()  # and those that start too early
-        self.reported: set[Hashable] = set()  # the classes and keys of the events that stand
+        self.places: set[Span] = set()  # of the hazards that stand, with the calls that lead there
         self._called: set[nodes.Function] = set()
 
     @cached_property
@@ -123,8 +122,8 @@ class Hazards(OrderingTracker):
             return wrote and work.run == later.run
         if later.lane is HOST:
             return work.kind in (Kind.COPY, Kind.COLLECTIVE)
-        if work.kind is Kind.COLLECTIVE:
-            return later.kind is not Kind.COLLECTIVE  # a process group runs its own work in order
+        if work.kind is Kind.COLLECTIVE:  # a process group runs its own work in order
+            return later.kind not in (Kind.COLLECTIVE, Kind.UNFOLLOWED)
         if work.lane is MAIN and (work.run != later.run or (work.in_setup and not later.in_setup)):
             return False  # long past
         return work.kind is not Kind.ALLOCATION or self._may_be_in_use(work, later)
@@ -143,7 +142,7 @@ class Hazards(OrderingTracker):
         """An entry's arguments, and the state that it finds, were made on its caller's stream."""
         timeline, function = self.timeline, self.entry.function
         earlier = timeline.earlier
-        if later.lane in (MAIN, UNPROVED, UNSURE) or not earlier or not function:
+        if later.lane in (MAIN, UNPROVED) or not earlier or not function:
             return
         for storage in (buffer.storage for buffer in inputs):
             parameter = self.memory.given.get(storage)
@@ -159,6 +158,8 @@ class Hazards(OrderingTracker):
                 touch = timeline.stamp(later).touch(Act.READS)
                 # State may be long settled, so it counts only on a stream that waits nowhere at all.
                 assumption = Assumption("", function.node, lane=later.lane, never_waits=not parameter)
+                if later.lane is UNSURE:  # only a join shows that it is a side stream
+                    assumption = replace(assumption, callers="order_streams", joined=later.span)
                 self.add(kind(made, touch), _key(touch), assumption)
                 self.unforked.add(later.lane)
 
@@ -191,11 +192,13 @@ class Hazards(OrderingTracker):
         self._found.append((event, key, assumption))
 
     def finished(self) -> None:
-        reported = self.reported
+        reported: set[Hashable] = set()
         for event, key, assumption in sorted(self._found, key=lambda found: found[2] is not None):
             if (type(event), key) not in reported and (assumption is None or self._stands(assumption)):
                 reported.add((type(event), key))
                 self.vm.facts.add(event)
+                for touch in (event.earlier, event.later) if isinstance(event, Hazard) else ():
+                    self.places.update((touch.span, *touch.via))
 
     def _stands(self, assumption: Assumption) -> bool:
         if assumption.function in self._called:
@@ -205,7 +208,9 @@ class Hazards(OrderingTracker):
             waiters = (HOST,) if waiter is HOST else (HOST, UNSURE, waiter.identity)
             if any((span, one) in self.timeline.awaited for one in waiters):
                 return False
-        facts, lane = self.vm.facts, assumption.lane
+        if assumption.joined and (assumption.joined not in self.timeline.joined or self._orders_apart()):
+            return False
+        lane = assumption.lane
         if lane and assumption.never_waits and self.timeline.have_waited & {lane.identity, UNSURE}:
             return False
         if assumption.never_waits and self.timeline.drained:
@@ -213,18 +218,29 @@ class Hazards(OrderingTracker):
         # Others may order a borrowed stream: only half of a fork and join shows that the rest is missing.
         if lane and lane.is_borrowed and lane.identity not in self._ordered_here(assumption):
             return False
-        if lane and lane.attribute and nearby.importers_read(facts, lane.attribute, on_self=False):
+        if lane and lane.attribute and self.importers_use(f".{lane.attribute}"):
             return False
-        function = assumption.function or assumption.within
-        name = function.name if function and function.name != "forward" else ""
-        words = table("ordering")["callers"][assumption.callers] if assumption.callers else ""
-        return not (words and nearby.importers_mention(facts, words, "" if name.startswith("__") else name))
+        words = table("ordering")["callers"].get(assumption.callers)
+        return not (words and self.importers_use(words, assumption.function or assumption.within))
+
+    def importers_use(self, words: str, callee: nodes.Function | None = None) -> bool:
+        """Whether a file that imports this one, and names `callee`, has one of the features."""
+        index, path = self.vm.index, self.vm.facts.path
+        files = {file for file in index.importers(path) if index.users(file, words)}
+        if files and callee and callee.name != "forward" and not callee.name.startswith("__"):
+            files &= {caller.symbol.path for caller in index.callers(path, callee.definition)}
+        return bool(files)
+
+    def _orders_apart(self) -> bool:
+        """Whether the file makes a stream wait in one function, and gives it work in another."""
+        users, path, rows = self.vm.index.users, self.vm.facts.path, table("ordering")["streams"]
+        return not set(users(path, rows["waiting"])) <= set(users(path, rows["switching"]))
 
     def _ordered_here(self, assumption: Assumption) -> set[Hashable]:
         return self.timeline.have_waited if assumption.unawaited else self.timeline.were_awaited
 
 
-class HazardTracker(OrderingTracker):
+class HazardTracker(Tracker):
     """A tracker that queues work or waits for it."""
 
     @cached_property

@@ -5,7 +5,6 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import replace
 
-from gpulint.analysis.domains import nearby
 from gpulint.analysis.domains.ordering.base import last_name, listed
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.timeline import MAIN, Current, Kind
@@ -77,8 +76,7 @@ class Indirect(HazardTracker):
         return None
 
     def _moves_tensors(self, function: Function) -> bool:
-        text = self.vm.text_of(function.scope.path)[function.node.start : function.node.end]
-        return nearby.mentions(text, "non_blocking record_stream")
+        return self.vm.uses(function.node, "non_blocking= .record_stream")
 
     def called(self, call: Call, result: Value) -> Value:
         name, thread = last_name(call), call.receiver

@@ -10,6 +10,7 @@ from gpulint.analysis.domains.ordering.buffers import Buffer, end_of, storages_h
 from gpulint.analysis.domains.ordering.events import Act, FreedInUse, Touch
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
 from gpulint.analysis.domains.ordering.streams import lane_of
+from gpulint.analysis.domains.ordering.syntax import written_with
 from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNSURE, Kind, Lane, Work
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
@@ -87,7 +88,7 @@ class Lifetimes(HazardTracker):
 
     def _recorded_in_vain(self, storage: Storage, lane: Lane, call: Call) -> None:
         """Inside the block, `current_stream()` is the side stream, and no longer the consumer."""
-        if lane in self._unguarded and "current_stream(" in self.vm.facts.text(call.span):
+        if lane in self._unguarded and written_with(self.vm, call.span, ".current_stream"):
             used = Touch(call.span, Act.HANDS_OVER, self.vm.via())
             self._found.append((FreedInUse(storage.made_at, used, call.span, recorded_in_vain=True), None))
 

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 from typing import cast
 
-from gpulint.analysis.domains.ordering.base import OrderingTracker, last_name, listed
+from gpulint.analysis.domains.ordering.base import last_name, listed
 from gpulint.analysis.domains.ordering.buffers import (
     PREFIX,
     WHOLE,
@@ -21,6 +21,7 @@ from gpulint.analysis.domains.ordering.buffers import (
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.store import Cells
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     ELLIPSIS,
     OTHER_KEYS,
@@ -52,7 +53,7 @@ from gpulint.source.text import Span
 _FOREVER = 1 << 62
 
 
-class Memory(OrderingTracker):
+class Memory(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.pinned: set[Storage] = set()
@@ -239,7 +240,7 @@ class Memory(OrderingTracker):
             return
         if value.storage in self.pinned:
             before = self._pinned_attributes.get((owner, name))
-            is_lazy = any(name in test for test, _ in self.vm.guards)
+            is_lazy = any(self.vm.uses(test, f'.{name} "{name}') for test, _ in self.vm.tests_passed())
             if before and is_lazy and before.storage.made_at == value.storage.made_at:
                 attach(value, before)  # made on first use, and kept
             else:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpulint.analysis.domains.ordering.base import is_a_statement, last_name, listed
+from gpulint.analysis.domains.ordering.base import last_name, listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, detach, held
 from gpulint.analysis.domains.ordering.events import Mistimed
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
+from gpulint.analysis.domains.ordering.syntax import is_a_statement
 from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNSURE, Current, Kind, Lane, Point, Work
 from gpulint.analysis.model.frames import DEEPEST_CALL
 from gpulint.analysis.model.guards import guard_of
@@ -29,8 +29,8 @@ from gpulint.analysis.model.values import (
     noted,
 )
 from gpulint.knowledge import table
-from gpulint.source.project import Project
 from gpulint.source.python import imports, nodes
+from gpulint.source.python.modules import lowered
 from gpulint.source.text import Span
 from gpulint.target import covers
 
@@ -83,6 +83,7 @@ class Streams(HazardTracker):
         super().__init__(vm)
         self._switches: list[tuple[Current, Current]] = []  # from which, and to which
         self._kept: dict[str, Lane] = {}
+        self._attributes: dict[str, set[str]] = {}  # by file, those that are assigned a new stream
         self._functions: dict[str, Callable[[Call, Value], Value]] = {
             "Stream": self._new_stream,
             "ExternalStream": lambda call, result: noted(result, Stream(lane_of(call.get(0, "stream_ptr")))),
@@ -157,10 +158,12 @@ class Streams(HazardTracker):
     def assumed(self, test: nodes.Expression, outcome: bool) -> None:
         """Where a variable turns out to hold no event, the work that it would have marked was not queued."""
         if not self.timeline.is_plain:
-            text, holds = guard_of(self.vm, test)
-            name = text.removesuffix(" == None")
-            is_none_here = (holds == outcome) == (name != text)
-            if is_none_here and (points := self._points(self.vm.frame.scope.cells.get(name))):
+            test, holds = self.vm.tests_passed([guard_of(self.vm, test)])[0]
+            is_none_here = holds != outcome
+            if isinstance(test, nodes.Comparison) and getattr(test.right, "value", test) is None:
+                is_none_here, test = (holds == outcome) == (test.operator in ("is", "==")), test.left
+            value = self.vm.frame.scope.cells.get(test.name) if isinstance(test, nodes.Name) else None
+            if is_none_here and (points := self._points(value)):
                 self.timeline.wait(self.timeline.current.lane, points, imagined=True)
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
@@ -169,10 +172,23 @@ class Streams(HazardTracker):
             isinstance(owner, Instance)
             and isinstance(result, Opaque)
             and not result.note(Stream)
-            and name in self.vm.project.derived(_stream_attributes, span.path)
+            and name in self._stream_attributes(span.path)
         ):
             attach(result, Stream(self._kept.setdefault(name, Lane(span, attribute=name))))
         return result
+
+    def _stream_attributes(self, path: str) -> set[str]:
+        if path not in self._attributes:
+            vm = self.vm
+            body = vm.project.derived(lowered, path).body if vm.index.users(path, ".Stream") else []
+            self._attributes[path] = {
+                target.name
+                for node in nodes.walk(body, nodes.Statement)
+                if isinstance(node, nodes.Assign) and _makes_a_stream(node.value)
+                for target in node.targets
+                if isinstance(target, nodes.Attribute)
+            }
+        return self._attributes[path]
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         stream = value.note(Stream)
@@ -215,10 +231,10 @@ class Streams(HazardTracker):
 
     def _made_current(self, call: Call) -> Current:
         stream = call.get(0, "stream")
-        if isinstance(stream, Opaque) and not stream.note(Stream) and (name := self._attribute_of(call)):
-            attach(
-                stream, Stream(self._kept.setdefault(name, Lane(call.span, attribute=name, is_borrowed=True)))
-            )
+        if isinstance(stream, Opaque) and not stream.note(Stream):
+            name = self._attribute_of(call)
+            borrowed = Lane(call.span, attribute=name, is_borrowed=True)
+            attach(stream, Stream(self._kept.setdefault(name, borrowed) if name else UNSURE))
         lane = lane_of(stream)
         return Current(lane, None if lane is MAIN else call.span)
 
@@ -294,10 +310,8 @@ _MODELLED = ("cupy.", "numba.", "torch.cuda.", "onnxruntime.")
 _ORDER_NOTHING = ("record_event", "record_stream", "execute_async", "execute_async_v2", "execute_async_v3")
 
 
-def _stream_attributes(project: Project, path: str) -> frozenset[str]:
-    text = project.text(path).text
-    pattern = r"\.(\w+) *(?::[^=\n]+)?= *(?:torch[\w.()]*|\w+\(\))\.Stream\([^\n]*\)\n"
-    return frozenset(re.findall(pattern, text) if ".Stream(" in text else ())
+def _makes_a_stream(node: nodes.Expression | None) -> bool:
+    return isinstance(node, nodes.Call) and getattr(node.callee, "name", "") == "Stream"
 
 
 def _is_handle(value: Value) -> bool:

@@ -7,22 +7,20 @@ wait's condition plainly has nothing to do with the work.
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from gpulint.analysis.domains.ordering.base import OrderingTracker
 from gpulint.analysis.domains.ordering.buffers import Buffer, held
 from gpulint.analysis.domains.ordering.events import Act, CustomOp, Touch
+from gpulint.analysis.domains.ordering.syntax import asks_about_a_tensor, variables_in
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, Guard
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.guards import guard_of
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Fact, Storage
-from gpulint.knowledge import table
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -56,6 +54,7 @@ class Kind(Enum):
     COPY = "copy"  # non-blocking, from or to the host
     COLLECTIVE = "collective"
     EARLIER = "earlier"  # whatever the caller of an entry has queued
+    UNFOLLOWED = "unfollowed"  # what a call of unknown code is taken to queue
     MARK = "mark"  # the recording of an event
 
 
@@ -109,7 +108,7 @@ class Current(Fact):
         return self if self == other else None
 
 
-class Timeline(OrderingTracker):
+class Timeline(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.time = 0
@@ -123,7 +122,7 @@ class Timeline(OrderingTracker):
         self.have_waited: set[Hashable] = set()  # the streams that wait for another, anywhere
         self.were_awaited: set[Hashable] = set()
         self.last_wait: dict[Lane, int] = {}  # the step of each lane's
-        self.uploading: set[Span | None] = set()  # the switches under which something is sent to the GPU
+        self.joined: set[Span] = set()  # where work began whose stream the main one has waited for
         self.drained = 0  # when the host was last told to wait for the main stream
         self.last_completed = 0  # when the latest work that the host has waited for was queued
         self._mended: set[Point] = set()
@@ -201,6 +200,10 @@ class Timeline(OrderingTracker):
     def was_written(self, storage: Storage) -> bool:
         return any(writes and work.run == self.run for work, _, writes in self._uses.get(storage, ()))
 
+    def is_blank(self, storage: Storage) -> bool:
+        """Whether it has been allocated, and nothing has written it."""
+        return {work.kind for work, _, writes in self.uses(storage) if writes} == {Kind.ALLOCATION}
+
     def follows(self, lane: Lane, work: Work) -> bool:
         """Whether what is queued on a lane from now on runs after some work."""
         queued = self._queued.get(work)
@@ -216,8 +219,13 @@ class Timeline(OrderingTracker):
     def now(self, lane: Lane) -> list[Point]:
         return [(lane, self.tick())]
 
-    def wait(self, waiter: Lane, points: Iterable[Point] | None, imagined: bool = False) -> None:
-        """Orders a lane after some points; `None` is everything. An imagined wait stands for a fix."""
+    def wait(
+        self, waiter: Lane, points: Iterable[Point] | None, imagined: bool = False, incidental: bool = False
+    ) -> None:
+        """Orders a lane after some points; `None` is everything.
+
+        An imagined wait stands for a fix. An incidental one is the side effect of reading a value.
+        """
         time, points = self.tick(), None if points is None else list(points)
         if not imagined:
             self.have_waited.add(waiter.identity)
@@ -228,7 +236,9 @@ class Timeline(OrderingTracker):
                 continue
             if not imagined and self._is_real(points, queued):
                 self.awaited.add((work.span, waiter.identity))
-                work.awaited_by_chance = self._is_by_chance(work)
+                work.awaited_by_chance = self._is_by_chance(work, incidental)
+                if waiter is MAIN and points:
+                    self.joined.add(work.span)
             if waiter is HOST:
                 work.completed = True
                 self.last_completed = max(self.last_completed, work.time)
@@ -247,22 +257,27 @@ class Timeline(OrderingTracker):
             return True
         return any(_covers(point, Queued(queued.work, queued.reached - self._mended)) for point in points)
 
-    def _is_by_chance(self, work: Work) -> bool:
+    def _is_by_chance(self, work: Work, incidental: bool) -> bool:
         """Whether a wait stands under conditions that say nothing of the work, such as whether to print."""
         vm = self.vm
         if vm.frame not in work.frames or work.optional or not work.guards < vm.guards:
             return False
-        tests = " ".join(test for test, _ in vm.guards - work.guards)
-        is_same_pass = work.passes == tuple(loop.passes for loop in vm.loops)
-        if _ABOUT_ORDER.search(tests) or not (is_same_pass or ("%" in tests and work.kind is Kind.COPY)):
+        tests = [test for test, _ in vm.tests_passed(vm.guards - work.guards)]
+        parts = list(nodes.walk(tests))
+        if any(isinstance(one, nodes.Attribute | nodes.Call) for one in parts):
             return False
-        named = held(vm.frame.scope.cells.get(name) for name in re.findall(r"\w+", tests))
+        is_periodic = any(isinstance(one, nodes.Binary) and one.operator == "%" for one in parts)
+        is_same_pass = work.passes == tuple(loop.passes for loop in vm.loops)
+        is_unrelated = incidental or all(asks_about_a_tensor(vm, test) for test in tests)
+        if not (is_same_pass and is_unrelated) and not (is_periodic and work.kind is Kind.COPY):
+            return False
+        named = held(variables_in(vm, tests))
         return all(
             isinstance(note, Buffer) and note.storage not in self._uses for one in named for note in one.notes
         )
 
     def host_wait(self, points: list[Point] | None, explicit: bool = False) -> None:
-        self.wait(HOST, points)
+        self.wait(HOST, points, incidental=not explicit and points is not None)
         if explicit and (points is None or any(lane is MAIN for lane, _ in points)):
             self.drained = self.time
         self.host_waits.append((self.time, explicit, self.vm.loops[-1].born if self.vm.loops else -1))
@@ -274,9 +289,9 @@ class Timeline(OrderingTracker):
     def asserted(self, test: nodes.Expression, span: Span) -> None:
         """Work that was queued under the opposite condition is not on this path."""
         if not self.is_plain:
-            text, holds = guard_of(self.vm, test)
+            key, holds = guard_of(self.vm, test)
             for work in self.queued():
-                if (text, not holds) in work.guards:
+                if (key, not holds) in work.guards:
                     self.forget(work)
 
     def forget(self, work: Work) -> None:
@@ -284,7 +299,6 @@ class Timeline(OrderingTracker):
 
 
 _AT_ENTRY = Current()
-_ABOUT_ORDER = re.compile(table("ordering")["streams"]["conditions"])
 
 
 def _covers(point: Point, queued: Queued) -> bool:

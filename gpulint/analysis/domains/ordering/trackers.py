@@ -9,10 +9,12 @@ from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
 from gpulint.analysis.domains.ordering.memory import Memory
 from gpulint.analysis.domains.ordering.streams import Streams
 from gpulint.analysis.domains.ordering.timeline import Timeline
+from gpulint.analysis.domains.ordering.unawaited import Unawaited
+from gpulint.analysis.domains.ordering.unfollowed import UnfollowedCalls
 from gpulint.analysis.domains.ordering.untyped import Untyped
 from gpulint.analysis.domains.ordering.work import Operations
 
-# Hooks run in this order: `Memory` names the buffers that the others use, and `Hazards` reports last.
+# Hooks run in this order: `Memory` names the buffers that the others use; `Unawaited` defers to `Hazards`.
 TRACKERS = (
     Memory,
     Timeline,
@@ -20,9 +22,11 @@ TRACKERS = (
     Operations,
     Untyped,
     Collectives,
+    UnfollowedCalls,
     Indirect,
     Lifetimes,
     Clocks,
     Handover,
     Hazards,
+    Unawaited,
 )

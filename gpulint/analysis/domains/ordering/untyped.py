@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from gpulint.analysis.domains.ordering.base import is_a_statement, last_name, listed, runs_a_model
+from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, known_buffer
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
+from gpulint.analysis.domains.ordering.syntax import is_a_statement, is_in_place, statement_at, written_with
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
 from gpulint.analysis.domains.ordering.work import Operations
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind, symbolic
@@ -158,7 +159,8 @@ class Untyped(HazardTracker):
             memory.tensors.update(buffer.storage for buffer in memory.buffers(inputs, call.span))
         callee = [call.receiver] if isinstance(call.receiver, Opaque) else []
         is_placed = accelerator_among([*callee]).strength > SymbolKind.ARGUMENT
-        self.operations.use_weights(call.span)
+        if call.values() or call.open_keywords:  # with no input, it is no model
+            self.operations.use_weights(call.span)
         switch = self.timeline.current.switch
         is_the_point = call.name == ".__call__" and switch and switch.path == call.span.path  # of the block
         if not inputs and not is_the_point and (not is_placed or self._is_transform(call)):
@@ -176,7 +178,10 @@ class Untyped(HazardTracker):
         """Whether the result replaces the only argument, as when a batch is prepared."""
         given = call.node.arguments if isinstance(call.node, nodes.Call) else []
         name = nodes.path_of(given[0].value) if len(given) == 1 else ""
-        return bool(name) and self.vm.text_of(call.span.path).endswith(f" {name} = ", 0, call.span.start)
+        statement = statement_at(self.vm, call.span)
+        if not isinstance(statement, nodes.Assign) or statement.value is not call.node:
+            return False
+        return bool(name) and name in map(nodes.path_of, statement.targets)
 
     def _reads(self, call: Call) -> bool:
         if call.name in listed("calls", "reading") or call.name == ".format":
@@ -193,7 +198,7 @@ class Untyped(HazardTracker):
             given = call.arguments[:1]  # these look into a container, but not at its members' values
         else:
             given = [leaf for value in call.values() for leaf in leaves(value)]
-        if call.name in listed("calls", "saving") and ".state_dict(" in self.vm.facts.text(call.span):
+        if call.name in listed("calls", "saving") and written_with(self.vm, call.span, ".state_dict"):
             self.hazards.on_host(call.span, [self.memory.weights])
         on_host = [one for one in given if self._is_array(one) or self.memory.is_host(one)]
         if on_host:
@@ -214,8 +219,8 @@ class Untyped(HazardTracker):
         if not any(operand.notes or isinstance(operand, Opaque) for operand in operands):
             return result
         if arrays := [*filter(self._is_array, operands)]:
-            in_place = self.vm.text_of(span.path).find(f"{operator}=", span.start, span.end) >= 0
-            writes = memory.buffers([operands[0]], span) if in_place and operands[0] in arrays else []
+            in_place = operands[0] in arrays and is_in_place(self.vm, span)
+            writes = memory.buffers([operands[0]], span) if in_place else []
             self.hazards.on_host(span, memory.buffers(arrays, span), writes)
         elif tensors := [
             one for one in operands if isinstance(one, Opaque) and (operator == "@" or memory.is_tensor(one))

@@ -6,6 +6,7 @@ from gpulint.analysis.domains.ordering.base import last_name, listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, known_buffer
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
+from gpulint.analysis.domains.ordering.syntax import written_with
 from gpulint.analysis.domains.ordering.timeline import MAIN, Kind, Work
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, DeviceKind, OriginKind, SymbolKind
 from gpulint.analysis.model.operations import Operation
@@ -233,8 +234,6 @@ class Operations(HazardTracker):
         memory.tensors.update(buffer.storage for buffer in reads + writes)
         if to_host or stays or not (from_host or is_new or self._may_be_upload(source, is_async)):
             self.hazards.check_inputs(work, reads)
-        elif from_host or is_async:
-            self.timeline.uploading.add(self.timeline.current.switch)
         self.hazards.submit(work, reads, writes)
         on_device = [buffer for buffer in reads + writes if buffer.storage not in memory.on_host]
         self.vm.tracker(Lifetimes).note(
@@ -253,7 +252,7 @@ class Operations(HazardTracker):
             return True
         origins = value.device.origins if isinstance(value, Tensor) else ()
         return any(
-            one.made is OriginKind.BATCH and "pin_memory=True" in self.vm.facts.text(one.span)
+            one.made is OriginKind.BATCH and written_with(self.vm, one.span, "pin_memory=True")
             for one in origins
         )
 
