@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,6 +40,7 @@ from gpulint.source.text import Span
 
 _MOST_MODULES = 40  # that are run for one file
 _DEEPEST_IMPORT = 4
+_SETTERS = ("os.environ.setdefault", "os.putenv", "os.environ.__setitem__")
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,6 @@ class Startup(Tracker):
         self._set_in_time: set[Span] = set()  # in this entry
         self._asks_nvml = False
         self._parents: list[tuple[Frame, Cells]] = []
-        self._definitions = list(_definition_time_calls(vm.top_level.body))
 
     @cached_property
     def _sets_variables(self) -> bool:
@@ -92,9 +93,7 @@ class Startup(Tracker):
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
         function = entry.function.node if entry.function else None
-        launches = self._late and self.vm.index.users(
-            self.vm.facts.path, self._table["processes"]["features"]
-        )
+        launches = self.vm.index.users(self.vm.facts.path, self._table["processes"]["features"])
         self._found += [(late, function) for late in self._late if late in self._used_after or not launches]
         self._late, self._set_in_time = [], set()
 
@@ -123,45 +122,38 @@ class Startup(Tracker):
             return
         dotted = f"{statement.module}.{statement.name}" if statement.name else statement.module
         files = names.resolver(vm, span.path).files(dotted, statement.level)
-        if not files and statement.module.partition(".")[0] in knowledge.names(
-            "environment", "starts", "import"
-        ):
+        if not files and statement.module.partition(".")[0] in _starting("import"):
             self._reach("import", span)
         for file in files if len(vm.via()) < _DEEPEST_IMPORT else ():
-            if self._modules_run < _MOST_MODULES and self._may_matter(file):
+            if self._modules_run < _MOST_MODULES and self._may_matter(file, depth=2):
                 self._modules_run += 1
                 vm.run_module(file, span)
-                if scope := names.module_scope(vm, file):
-                    self._run_definitions(file, list(_definition_time_calls(scope.body)), (span, *vm.via()))
+                self._run_definitions(file, (span, *vm.via()))
 
-    def _may_matter(self, file: str) -> bool:
-        index = self.vm.index
+    def _may_matter(self, file: str, depth: int) -> bool:
         words = '.cuda "cuda* os.environ* os.putenv' + " torch.*" * ("import" not in self.cells)
-        is_package = file.endswith("__init__.py") or list(index.effects_in(file)) == [TOP_LEVEL]
-        return bool(index.users(file, words) or (is_package and index.imported(file)))
+        below = self.vm.index.imported(file) if depth else ()
+        return bool(self.vm.index.users(file, words)) or any(
+            self._may_matter(one, depth - 1) for one in below
+        )
 
-    def _run_definitions(self, path: str, calls: list[nodes.Call], via: tuple[Span, ...]) -> None:
+    def _run_definitions(self, path: str, via: tuple[Span, ...], before: float = math.inf) -> None:
         """Defaults, decorators and class bodies run with their module; the core puts them off."""
-        scope = names.module_scope(self.vm, path)
-        for node in calls if scope else ():
-            assert scope
-            self._started_by(
-                names.external_name(self.vm, scope, node.callee), Span(path, node.start, node.end), via
-            )
+        if scope := names.module_scope(self.vm, path):
+            for node in (one for one in _definition_time_calls(scope.body) if one.start < before):
+                name = names.external_name(self.vm, scope, node.callee)
+                self._started_by(name, Span(path, node.start, node.end), via)
 
     def operated(self, operation: Operation) -> None:
         result = operation.result
         if isinstance(result, Tensor) and result.device.where is DeviceKind.GPU:
             name = operation.call.name.rpartition(".")[2]
-            multiplies = name == "Linear" or name in knowledge.names("environment", "starts", "math")
+            multiplies = name == "Linear" or name in _starting("math")
             self._reach("math" if multiplies else "context", operation.call.span)
 
     def called(self, call: Call, result: Value) -> Value:
         name = call.name
-        if (
-            name in ("os.environ.setdefault", "os.putenv", "os.environ.__setitem__")
-            and len(call.arguments) == 2
-        ):
+        if name in _SETTERS and len(call.arguments) == 2:
             self._set(call.arguments[0], call.arguments[1], call.span)
         elif name == "os.environ.update":
             for given in (*call.arguments, Mapping(call.keywords)):
@@ -176,9 +168,9 @@ class Startup(Tracker):
         return result
 
     def _started_by(self, name: str, span: Span, via: tuple[Span, ...] | None) -> None:
-        if name in knowledge.names("environment", "starts", "context"):
+        if name in _starting("context"):
             self._reach("context", span, via)
-        elif name in knowledge.names("environment", "starts", "driver") and not self._asks_nvml:
+        elif name in _starting("driver") and not self._asks_nvml:
             self._reach("driver", span, via)
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
@@ -205,8 +197,7 @@ class Startup(Tracker):
             return
         if self._table["early_values"].get(name, "\n") in text_pattern(value):
             stage = "import"
-        position = (span, *vm.via())[-1].start if self._run == 1 else vm.module.end
-        self._run_definitions(vm.facts.path, [one for one in self._definitions if one.start < position], ())
+        self._run_definitions(vm.facts.path, (), (span, *vm.via())[-1].start if self._run == 1 else math.inf)
         reached: Reached | None = self.cells.get(stage)
         if reached is None:
             self._set_in_time.add(span)
@@ -256,6 +247,10 @@ class Startup(Tracker):
             if function not in self._called and event.span not in reported:
                 reported.add(event.span)
                 self.vm.facts.add(event)
+
+
+def _starting(stage: str) -> knowledge.Names:
+    return knowledge.names("environment", "starts", stage)
 
 
 def _left_open(node: nodes.Node, span: Span) -> str:

@@ -21,7 +21,7 @@ from gpulint.analysis.model.values import (
     literal,
 )
 from gpulint.analysis.torch.indexing import parts_of
-from gpulint.source.python import nodes
+from gpulint.source.python import nodes, syntax
 from gpulint.source.text import Span
 
 
@@ -139,19 +139,17 @@ def _shape(index: Value) -> Shape:
     return Shape.POSITION if isinstance(index, Constant | Scalar) else Shape.INDEXED
 
 
-def gap(
-    vm: Machine, writes: tuple[Write, ...], running: list[Loop], made: Allocation
-) -> tuple[int, Shape] | None:
+def gap(writes: tuple[Write, ...], running: list[Loop], made: Allocation) -> tuple[int, Shape] | None:
     """A dimension in which all writes select the same part, and that part is not all of it."""
     first = writes[0]
     for dimension, part in enumerate(first.parts):
         is_shared = all(write.parts[dimension : dimension + 1] == (part,) for write in writes)
-        if is_shared and all(_leaves_out(vm, write, part, running, made) for write in writes):
+        if is_shared and all(_leaves_out(write, part, running, made) for write in writes):
             return dimension, Shape.HOLED if first.loops and first.is_skippable else part.shape
     return None
 
 
-def _leaves_out(vm: Machine, write: Write, part: Selection, running: list[Loop], made: Allocation) -> bool:
+def _leaves_out(write: Write, part: Selection, running: list[Loop], made: Allocation) -> bool:
     has_ended, shape = any(loop not in running for loop in write.loops), part.shape
     if shape is Shape.POSITION:
         if part.is_fixed:
@@ -161,7 +159,7 @@ def _leaves_out(vm: Machine, write: Write, part: Selection, running: list[Loop],
         bound = getattr(part.node, "upper", None) or part.node
         assert bound
         is_ragged = any(one.shape is Shape.POSITION for one in write.parts) and _varies(bound, write.loops)
-        return vm.spelling(bound) not in made.sizes and bool(made.sizes) and (not has_ended or is_ragged)
+        return syntax.spelling(bound) not in made.sizes and bool(made.sizes) and (not has_ended or is_ragged)
     if shape in (Shape.WINDOW, Shape.INDEXED):  # alone they may well be all of a fresh output
         return bool(made.attribute) and not has_ended
     # Masks that change from pass to pass may cover everything between them.

@@ -123,10 +123,9 @@ class Memory(UnwrittenTracker):
         state, part = self.written(tensor), tensor.note(View)
         if not state or not state.writes or (part and part.parts is None):
             return None
-        found = coverage.gap(self.vm, state.writes, self.vm.loops, self.allocations[tensor.storage])
-        restricted = (
-            [at for at, one in enumerate(part.parts or ()) if one.shape is not Shape.ALL] if part else []
-        )
+        found = coverage.gap(state.writes, self.vm.loops, self.allocations[tensor.storage])
+        selected = (part and part.parts) or ()
+        restricted = [at for at, one in enumerate(selected) if one.shape is not Shape.ALL]
         first = state.writes[0]
         if not found or found[0] in restricted or (restricted and not first.parts[0].is_counted):
             return None
@@ -165,7 +164,7 @@ class Memory(UnwrittenTracker):
         if made.span in self._filled or not self._is_private(made):
             return None
         if writes := tuple(self._partial[made.span]):
-            found = coverage.gap(self.vm, writes, [], made)
+            found = coverage.gap(writes, [], made)
             is_growing = found is not None and found[1] in (Shape.POSITION, Shape.WINDOW, Shape.INDEXED)
             is_read_whole = taint.shape is not None
             return replace(event, partly_written=writes[0].span) if is_growing and is_read_whole else None
