@@ -20,7 +20,7 @@ PROGRAMS = [program for document in DOCUMENTS for program in programs_in(documen
 def rules_for(document):
     """The default rules; notes and strict rules run only in documents that expect them somewhere."""
     expected = {
-        code for program in PROGRAMS if program.document == document for *_, code in program.expected()
+        code for program in PROGRAMS if program.document == document for *_, code in program.expected(True)
     }
     return [
         rule

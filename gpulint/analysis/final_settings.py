@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gpulint.analysis.domains.switches.events import Setting
-from gpulint.analysis.domains.switches.gaps import Gaps
 from gpulint.analysis.domains.switches.harness import Harness
 from gpulint.analysis.domains.switches.trackers import SETTING_TRACKERS
+from gpulint.analysis.domains.switches.unfollowed import Unfollowed
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.interpret.interpreter import Interpreter
@@ -15,11 +15,11 @@ from gpulint.source.python.modules import lowered
 
 def final_settings(facts: Facts, switches: list[str]) -> dict[str, list[Setting]]:
     """All that each switch can be after the top level; in a test file, as its tests begin."""
-    vm = Interpreter(facts, facts.project.derived(lowered, facts.path), (*SETTING_TRACKERS, Gaps))
+    vm = Interpreter(facts, facts.project.derived(lowered, facts.path), (*SETTING_TRACKERS, Unfollowed))
     vm.notify("entry_started", Entry(None))
     vm.run(vm.top_level.body)
     vm.refresh_budget()
     vm.tracker(Harness).set_up_module()
-    vm.tracker(Gaps).finished()
-    worlds = vm.tracker(Switches).worlds.members
-    return {switch: [world.setting(switch, facts.target) for world in worlds] for switch in switches}
+    vm.tracker(Unfollowed).finished()
+    states = vm.tracker(Switches).states.members
+    return {switch: [state.setting(switch, facts.target) for state in states] for switch in switches}

@@ -12,7 +12,7 @@ from gpulint.analysis.facts import Facts
 from gpulint.analysis.interpret import entries
 from gpulint.analysis.interpret.interpreter import Interpreter
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.index import TOP_LEVEL
+from gpulint.index import MAIN, TOP_LEVEL
 from gpulint.knowledge import table
 from gpulint.source.python.limits import check_limits
 from gpulint.source.python.modules import lowered
@@ -42,6 +42,7 @@ def _plan(facts: Facts) -> entries.Plan:
         return {TOP_LEVEL: ()}
     if "unwritten" in in_file and facts.index.users(facts.path, table("effects")["effects"]["unwritten"]):
         in_file |= {"allocates"}
+    effects = effects | {name: [*effects[name], "top_level"] for name in (TOP_LEVEL, MAIN) if name in effects}
     families = {name: _families(frozenset({role, *own}), in_file) for name, own in effects.items()}
     families[TOP_LEVEL] = frozenset[str]().union(*families.values())
     return {name: _trackers(packages) for name, packages in families.items()}

@@ -202,7 +202,8 @@ def _selected(outcome: Outcome, settings: Settings) -> Outcome:
     def wanted(candidate: Candidate) -> bool:
         if candidate.broken_rule and not settings.enables(candidate.broken_rule):
             return False
-        if candidate.is_minor and not settings.strict:
+        is_asked_for = candidate.finding.severity is Severity.NOTE and settings.names(candidate.finding.code)
+        if candidate.is_minor and not (settings.strict or is_asked_for):
             return False
         return settings.enables(candidate.finding.code, strict_only=candidate.strict_only)
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from gpulint.analysis.domains.switches import relevance
 from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.final_settings import final_settings
 from gpulint.engine.linter import Linter
 from gpulint.engine.stack import with_deep_stack
 from gpulint.findings import Place
+from gpulint.index import Index, Role, index_of
 from gpulint.source.project import Project, find_root
-from gpulint.source.python import imports
 from gpulint.source.text import NATIVE_SUFFIXES, SourceError, Span
 from gpulint.target import Target
 
@@ -56,7 +55,7 @@ def entry_points(linter: Linter, files: Sequence[str], named: Sequence[str]) -> 
 
 def _entry_point(project: Project, path: str, target: Target, is_named: bool) -> EntryPoint | None:
     try:
-        if not is_named and not _is_entry_point(project, path, target):
+        if not is_named and not _is_entry_point(index_of(project, target), path):
             return None
         final = final_settings(Facts(path, project, target), list(_NAMES))
     except (SourceError, RecursionError) as error:
@@ -70,17 +69,9 @@ def _entry_point(project: Project, path: str, target: Target, is_named: bool) ->
     )
 
 
-def _is_entry_point(project: Project, path: str, target: Target) -> bool:
-    text, roots = project.text_or_empty(path), target.source_roots
-    if imports.is_test_file(path):
-        return True
-    if os.path.basename(path) in ("setup.py", "conftest.py"):
-        return False
-    has_guard = "__main__" in text or path.endswith("__main__.py")
-    is_in_package = project.is_file(os.path.join(os.path.dirname(path), "__init__.py"))
-    if not has_guard and (is_in_package or imports.importers(project, path, *roots)):
-        return False
-    return project.derived(relevance.is_script, path)
+def _is_entry_point(index: Index, path: str) -> bool:
+    is_run = index.role(path) is not Role.LIBRARY or not index.is_parsed(path)
+    return is_run and os.path.basename(path) not in ("setup.py", "conftest.py")
 
 
 def _value(project: Project, setting: Setting) -> Value:

@@ -7,7 +7,7 @@ not on the files behind them, so an edit elsewhere seldom makes it stale.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -22,6 +22,7 @@ from gpulint.index.records import MAIN, TOP_LEVEL
 from gpulint.index.roles import Role, is_test_name, role_of
 from gpulint.knowledge.torch import Names
 from gpulint.source.project import INDEX_QUERY, Project
+from gpulint.source.python import imports
 from gpulint.source.store import digest
 from gpulint.target import Target
 
@@ -39,6 +40,7 @@ __all__ = [
 
 T = TypeVar("T")
 P = ParamSpec("P")
+_MOST_CLIMBED = 300  # definitions, from a feature towards the top levels that run it
 _QUESTIONS: dict[str, Callable[..., Any]] = {}
 
 
@@ -164,13 +166,7 @@ class Index:
     @_question
     def imports_any(self, libraries: str) -> bool:
         """Whether some file of the project imports one of the libraries."""
-        modules = self._modules
-        return any(
-            one.module.partition(".")[0] == name
-            for name in libraries.split()
-            for path in modules.nominated(name)
-            for one in modules.record(path).imports
-        )
+        return any(True for name in libraries.split() for _ in self._importing(name))
 
     @_question
     def entry_points(self, path: str) -> list[str]:
@@ -179,6 +175,28 @@ class Index:
         for file in found:
             found += [one for one in self._modules.importers(file) if one not in found]
         return sorted(file for file in found if not self._modules.importers(file)) or [path]
+
+    @_question
+    def run_on_import(self, words: str, libraries: str) -> dict[str, int]:
+        """The files whose import may run code with one of the features, or import one of the libraries.
+
+        With each, how many imports lie between it and that code.
+        """
+        modules, found = self._modules, list(self.users_anywhere(words))
+        for symbol in found:
+            if symbol.name not in (TOP_LEVEL, MAIN) and len(found) < _MOST_CLIMBED:
+                users = [symbol.parent] if symbol.parent else [one[0] for one in self._graph.callers(symbol)]
+                found += [one for one in dict.fromkeys(users) if one not in found]
+        files = [one.path for one in found if one.name == TOP_LEVEL]
+        for name in libraries.split():
+            if not imports.child(self._project, self._project.root, name):
+                files += self._importing(name)
+        distances = dict.fromkeys(files, 0)
+        for file in files:
+            fresh = [one for one in modules.importers(file) if one not in distances]
+            distances |= dict.fromkeys(fresh, distances[file] + 1)
+            files += fresh
+        return distances
 
     @_question
     def lineage(self, path: str, name: str) -> tuple[Symbol, ...]:
@@ -226,6 +244,11 @@ class Index:
         return [
             one for one in self._modules.nominated(name) if extensions.has_string(self._modules, one, name)
         ]
+
+    def _importing(self, library: str) -> Iterator[str]:
+        for path in self._modules.nominated(library):
+            if any(one.module.partition(".")[0] == library for one in self._modules.record(path).imports):
+                yield path
 
     def _users(self, path: str, words: Names) -> list[Symbol]:
         symbols = self._modules.symbols(path)

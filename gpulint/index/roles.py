@@ -24,6 +24,11 @@ def role_of(modules: Modules, path: str) -> Role:
         return Role.PROGRAM
     # A package's module often registers or configures something when it is imported.
     is_script = _does_work(modules, Symbol(path, TOP_LEVEL), IN_LOOP * in_package(modules, path))
+    is_script = is_script or any(
+        ".parse_args" in one.features
+        for one in modules.record(path).definitions.values()
+        if one.kind == "variable"
+    )
     return Role.PROGRAM if is_script and not modules.importers(path) else Role.LIBRARY
 
 

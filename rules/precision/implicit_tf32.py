@@ -21,4 +21,5 @@ def implicit_tf32(facts: Facts) -> Iterator[Diagnostic]:
             at,
             _wording.distinct(at, [Label(work.span, "the first such operation")]),
             f"that suits most training; `{_wording.turning_off(facts, work)}` keeps all of float32's digits",
+            is_minor=not event.is_compared,
         )

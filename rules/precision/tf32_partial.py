@@ -23,7 +23,7 @@ _NO_EFFECT = {
 
 @rule("GPU302", "tf32-partial", Severity.WARNING)
 def tf32_partial(facts: Facts) -> Iterator[Diagnostic]:
-    yield from _unmet_wishes(facts)
+    yield from _unmet_requests(facts)
     yield from _wrong_spellings(facts)
     for read in facts.of(RaisingRead):
         yield Diagnostic(
@@ -47,30 +47,32 @@ def tf32_partial(facts: Facts) -> Iterator[Diagnostic]:
         )
 
 
-def _unmet_wishes(facts: Facts) -> Iterator[Diagnostic]:
+def _unmet_requests(facts: Facts) -> Iterator[Diagnostic]:
     for left in facts.of(LeftOn):
-        wish, work = left.switch, left.work
-        assert wish.span
+        request, work = left.switch, left.work
+        assert request.span
         is_general = work.setting.span is None and work.setting.missed_by is not None
-        at = Label(wish.span, f"does not reach {_wording.KINDS[work.switch]}")
+        at = Label(request.span, f"does not reach {_wording.KINDS[work.switch]}")
         related = [
             Label(work.span, "still runs in TF32"),
-            *_wording.outermost(wish.via, "the switch is set through this"),
+            *_wording.outermost(request.via, "the switch is set through this"),
             *_wording.setting_labels(work.setting, "keeps TF32 on"),
         ]
-        where = " in spawned processes" if wish.in_parent else " on PyTorch 2.9 to 2.12" if is_general else ""
+        where = (
+            " in spawned processes" if request.in_parent else " on PyTorch 2.9 to 2.12" if is_general else ""
+        )
         yield Diagnostic(
-            f"`{wish.spelling}` leaves {_wording.KINDS[work.switch]} in TF32{where}, "
+            f"`{request.spelling}` leaves {_wording.KINDS[work.switch]} in TF32{where}, "
             "so they silently keep three digits",
             at,
             _wording.distinct(at, related),
-            f"also set `{_wording.turning_off(facts, work)}`{' in the worker' * wish.in_parent}",
-            wish.via,
+            f"also set `{_wording.turning_off(facts, work)}`{' in the worker' * request.in_parent}",
+            request.via,
         )
     for undone in facts.of(Undone):
-        wish, work = undone.switch, undone.work
-        assert wish.span
-        at = Label(wish.span, "turns TF32 off")
+        request, work = undone.switch, undone.work
+        assert request.span
+        at = Label(request.span, "turns TF32 off")
         related = [
             *_wording.setting_labels(work.setting, "turns it on again"),
             Label(work.span, "runs in TF32"),
@@ -82,7 +84,7 @@ def _unmet_wishes(facts: Facts) -> Iterator[Diagnostic]:
             "pass `allow_tf32=False` to `cudnn.flags`"
             if work.setting.spelling.endswith("flags")
             else "turn TF32 off after that",
-            wish.via,
+            request.via,
         )
 
 

@@ -25,4 +25,5 @@ def tf32_triton(facts: Facts) -> Iterator[Diagnostic]:
             'pass `input_precision="ieee"`, or `"tf32"` to say that three digits are enough',
             dot.via,
             Rewrite((Label(end, ', input_precision="ieee"'),), safe=False),
+            is_minor=dot.is_minor,
         )

@@ -7,6 +7,8 @@ from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
+from . import _wording
+
 
 @rule("GPU404", "benchmark-unproved", Severity.NOTE)
 def benchmark_unproved(facts: Facts) -> Iterator[Diagnostic]:
@@ -15,5 +17,7 @@ def benchmark_unproved(facts: Facts) -> Iterator[Diagnostic]:
         yield Diagnostic(
             "cuDNN benchmarking is on, and the shapes that reach convolutions are not proved fixed",
             Label(event.setting.span, "turns benchmarking on"),
-            help="it pays only if a few shapes recur; `--verify --run` counts them",
+            (_wording.source_label(event.source),) if event.source else (),
+            "it pays only if a few shapes recur; `--verify --run` counts them",
+            is_minor=event.source is None,
         )

@@ -15,7 +15,7 @@ _TUNERS = {
     "compile": (
         "`torch.compile` is held to static shapes while {} varies, so it compiles again for each",
         "specialises on every shape and number",
-        "leave `dynamic` out or pass `dynamic=True`; or pad to a fixed size, and pass numbers as tensors",
+        "pad to a fixed size, and pass numbers as tensors; or leave `dynamic` out",
     ),
     "script": (
         "TorchScript profiles and compiles again while {} varies, which makes many calls slow",
@@ -37,7 +37,8 @@ _TUNERS = {
 
 @rule("GPU403", "recompile-dynamic", Severity.WARNING)
 def recompile_dynamic(facts: Facts) -> Iterator[Diagnostic]:
-    for event in {event.span: event for event in reversed(facts.of(Recompiled))}.values():
+    events = sorted(facts.of(Recompiled), key=lambda event: event.is_minor)
+    for event in {event.span: event for event in reversed(events)}.values():
         message, label, remedy = _TUNERS[event.tuner]
         name = f"`{event.argument}`" if event.argument else "an argument"
         at = Label(event.span, label)
@@ -54,4 +55,5 @@ def recompile_dynamic(facts: Facts) -> Iterator[Diagnostic]:
             remedy,
             (event.call, *event.via),
             Rewrite((Label(event.literal, "None"),), safe=False) if event.literal else None,
+            is_minor=event.is_minor,
         )

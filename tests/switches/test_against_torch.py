@@ -58,9 +58,9 @@ for program in programs:
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_every_pair_of_writes_ends_as_in_torch(tmp_path):
-    question = json.dumps([PROGRAMS, READS, SWITCHES])
+    predicate = json.dumps([PROGRAMS, READS, SWITCHES])
     answer = subprocess.run(
-        [sys.executable, "-c", OBSERVER], input=question, text=True, capture_output=True, check=True
+        [sys.executable, "-c", OBSERVER], input=predicate, text=True, capture_output=True, check=True
     )
     target = Target(tuple(map(int, torch.__version__.split(".")[:2])))
     path, wrong = tmp_path / "main.py", []

@@ -170,7 +170,7 @@ def test_scripts_and_tests_are_listed_with_the_line_that_decides(run):
     status, out, _ = run(
         {
             "lib/__init__.py": "import torch\ntorch.set_float32_matmul_precision('high')\n",
-            "train.py": "import lib\nif __name__ == '__main__':\n    pass\n",
+            "train.py": "import lib\nif __name__ == '__main__':\n    lib.torch.ones(1)\n",
             "tests/conftest.py": "import pytest, torch\n@pytest.fixture(autouse=True)\ndef exact():\n"
             "    torch.backends.cudnn.allow_tf32 = False\n",
             "tests/test_lib.py": "def test_nothing():\n    pass\n",
@@ -193,7 +193,7 @@ def test_scripts_and_tests_are_listed_with_the_line_that_decides(run):
 
 
 def test_a_file_that_cannot_be_parsed_is_named_and_the_rest_are_shown(run):
-    status, out, err = run({"bad.py": "def (", "good.py": "print(1)\n"})
+    status, out, err = run({"bad.py": "def (", "good.py": "import torch\ntorch.ones(1)\n"})
     assert (status, out.splitlines()[0]) == (1, "good.py")
     assert "Could not read bad.py" in err
 

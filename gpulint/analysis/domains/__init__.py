@@ -11,7 +11,7 @@ class Family(NamedTuple):
 
     `concerns` is given the effects of an entry (see `knowledge/effects.toml`), then those of its whole file.
     Both also hold the file's role: "library", "program" or "test". The file's hold "allocates" if the
-    "unwritten" effect is in its own code.
+    "unwritten" effect is in its own code. Top-level code has "top_level".
     """
 
     package: str
@@ -34,7 +34,24 @@ def _ordering(entry: Set[str], file: Set[str]) -> bool:
 
 
 def _switches(entry: Set[str], file: Set[str]) -> bool:
-    return _any(file, "program test switch comparison compiler")
+    return "switch" in entry or ("top_level" in entry and _any(file, "process_wide"))
+
+
+def _runs_under_switches(entry: Set[str], file: Set[str]) -> bool:
+    """Whether GPU work runs where the switches are known: in a program, or beside what sets one."""
+    if "switch" in file:
+        return _any(entry, "switch gpu move")
+    return "program" in file and _any(entry, "gpu move" if "top_level" in entry else "gpu")
+
+
+def _precision(entry: Set[str], file: Set[str]) -> bool:
+    is_checked = {"test", "torch"} <= file or {"comparison", "gpu"} <= entry  # a fixture may bring the GPU
+    return is_checked or "triton_dot" in entry or _runs_under_switches(entry, file)
+
+
+def _shapes(entry: Set[str], file: Set[str]) -> bool:
+    compiles = "static_shapes" in entry and _any(entry, "compiler gpu")
+    return compiles or _runs_under_switches(entry, file)
 
 
 def _unwritten(entry: Set[str], file: Set[str]) -> bool:
@@ -49,8 +66,8 @@ FAMILIES = (
     Family("environment", lambda entry, file: "environment" in file or "program" in file),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
-    Family("precision", _switches, ("switches",)),
-    Family("shapes", _switches, ("switches", "precision")),
+    Family("precision", _precision, ("switches",)),
+    Family("shapes", _shapes, ("switches", "precision")),
     Family("switches", _switches),
     Family("memory.unwritten", _unwritten),
 )

@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.precision.events import Need
 from gpulint.analysis.domains.precision.magnitudes import EXACT_UP_TO, Magnitude, number
+from gpulint.analysis.domains.precision.reporting import LIMIT, Tf32Events
 from gpulint.analysis.domains.precision.rounding import Rounded, differ, rounding_of
-from gpulint.analysis.domains.precision.verdicts import LIMIT, Verdicts
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
+from gpulint.analysis.domains.switches.roots import Roots, Start
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, External, Value, is_none, leaves, literal
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 TF32_ERROR = 5e-4  # relative, of one operand
 _FLOAT32_ATOL = 1e-5  # results near zero pass only by their `atol`, and TF32 errs by more than this there
-_NEGATED = re.compile(r"(?:assert\s+not|assertFalse\(|assertTrue\(\s*not)\s*\(?\s*\Z")
-_EXPECTS_FAILURE = re.compile(r"(?:\w+\.)?(?:raises|assertRaises\w*)\(\s*AssertionError")
-_LEAVES_EARLY = re.compile(r":\s*(?:return|continue|break)[ \t]*\n(?!\s*raise)")
 _OPERAND_KEYWORDS = (("actual", "input", "a", "first"), ("expected", "other", "desired", "b", "second"))
 _BOUNDS = (".assertLess", ".assertLessEqual", "numpy.testing.assert_array_less")
 
 
-class Comparisons(SwitchTracker):
-    _expecting_failure = 0
+class Comparisons(Tracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self.tight_in: set[Start] = set()  # the entries that ask anything for more than TF32's digits
+        self._expecting_failure = 0
 
     def context_entered(self, manager: Value, span: Span) -> bool:
-        expects = _EXPECTS_FAILURE.match(self.vm.text_of(span.path), span.start, span.end) is not None
+        expects = False
+        match self.vm.enclosing(span)[-1:]:
+            case [
+                nodes.Call(
+                    callee=callee, arguments=[nodes.Argument(value=nodes.Name(name="AssertionError")), *_]
+                )
+            ]:
+                expects = "raises" in _last_name(callee).lower()
         self._expecting_failure += expects
         return expects
 
@@ -61,26 +69,43 @@ class Comparisons(SwitchTracker):
                 self._compare(one, made.arguments[0], tolerances, self.vm.span(node))
             elif one.notes and node.operator in ("<", "<=", ">", ">=") and self._is_a_check(one, node):
                 self._bound(one, other, self.vm.span(node))
-        if node.operator == "==" and self._is_for_all(node):
+        if node.operator == "==" and any(one.notes for one in parts) and self._is_for_all(node):
             self._compare(parts[0], parts[1], (0.0, 0.0), self.vm.span(node))
         return result
 
     def _is_a_check(self, value: Value, node: nodes.Node) -> bool:
         """Element by element, a threshold may be a mask; before a bare exit, it only saves further work."""
         rounded = value.note(Rounded)
-        if _LEAVES_EARLY.match(self.vm.text_of(self.vm.frame.scope.path), node.end):
+        if not (rounded and (rounded.is_reduced or self._is_for_all(node))):
             return False
-        return bool(rounded and (rounded.is_reduced or self._is_for_all(node)))
+        match [self.vm.module, *self.vm.enclosing(self.vm.span(node))][-3:]:
+            case [block, nodes.If(then=[nodes.Return(value=None) | nodes.Continue() | nodes.Break()]), _]:
+                return any(
+                    isinstance(one, nodes.Raise) and one.start > node.end for one in nodes.children(block)
+                )
+        return True
+
+    def _around(self, span: Span) -> list[nodes.Node]:
+        """What an expression is part of, innermost first."""
+        return [one for one in self.vm.enclosing(span)[-2::-1] if not isinstance(one, nodes.Argument)]
 
     def _is_for_all(self, node: nodes.Node) -> bool:
-        text = self.vm.text_of(self.vm.frame.scope.path)
-        return text.startswith(").all(", node.end) or text.endswith(".all(", 0, node.start)
+        return any(_last_name(one) == "all" for one in self._around(self.vm.span(node))[:1])
 
     def _is_negated(self, span: Span) -> bool:
-        return _NEGATED.search(self.vm.text_of(span.path), max(span.start - 60, 0), span.start) is not None
+        match self._around(span):
+            case [nodes.Unary(operator="not"), check, *_]:
+                return isinstance(check, nodes.Assert) or _last_name(check) == "assertTrue"
+            case [check, *_]:
+                return _last_name(check) == "assertFalse"
+        return False
 
     def _compare(self, one: Value, other: Value, tolerances: tuple[float, float] | None, span: Span) -> None:
         rounded = differ(one, other)
+        if tolerances and _is_tight(*tolerances, 1.0):
+            self.tight_in.add(self.vm.tracker(Roots).start)
+        elif rounded and not tolerances:
+            self.vm.tracker(Tf32Events).is_compared = True
         if rounded and tolerances == (0.0, 0.0) and _is_a_count(rounded, one, other):
             return
         if rounded and tolerances and _is_tight(*tolerances, _scale(one, other)):
@@ -102,11 +127,16 @@ class Comparisons(SwitchTracker):
     def _report(self, rounded: Rounded, span: Span, detail: str) -> None:
         # Past its budget the interpreter skips calls, and so may have lost the other side's history.
         if self.vm.steps <= self.vm.step_limit and not self._expecting_failure:
-            self.vm.tracker(Verdicts).needs(rounded, Need.COMPARISON, span, detail)
+            self.vm.tracker(Tf32Events).needs(rounded, Need.COMPARISON, span, detail)
 
     def _accept(self, *values: Value) -> None:
         for rounded in filter(None, map(rounding_of, values)):
-            self.vm.tracker(Verdicts).accepted.update(work.span for work in rounded.history)
+            self.vm.tracker(Tf32Events).accepted.update(work.span for work in rounded.history)
+
+
+def _last_name(node: nodes.Node) -> str:
+    named = node.callee if isinstance(node, nodes.Call) else node
+    return named.name if isinstance(named, nodes.Name | nodes.Attribute) else ""
 
 
 def _operand(call: Call, position: int) -> Value | None:

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 
+from gpulint.analysis.domains.precision.comparisons import Comparisons
 from gpulint.analysis.domains.precision.events import ImpreciseDot
 from gpulint.analysis.domains.precision.kernel_types import Dot, dots_in
-from gpulint.analysis.domains.switches import relevance
 from gpulint.analysis.domains.switches.launches import Launches
-from gpulint.analysis.domains.switches.roots import Roots, Start
+from gpulint.analysis.domains.switches.roots import Roots, Start, is_test
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
-from gpulint.analysis.model.values import Call, External, Function, Tensor, Value
-from gpulint.source.python import imports, nodes
+from gpulint.analysis.model.tracker import Tracker
+from gpulint.analysis.model.values import Call, External, Fact, Function, Tensor, Value
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_NARROW = re.compile(
-    r"float16|\bhalf\b|float8|[bf][fp]16|fp8|int8|autocast|custom_fwd|assert .*!= torch\.float"
-)
-_ADMITS_FLOAT32 = re.compile(
-    r"(?:dtype\s+(?:not\s+)?in|dtype\s*==|[A-Z_]{3}\s*=)\s*[(\[{]?[\w.,\s]*torch\.float(?:32)?\b"
-    r"(?!:\s*(?:raise|return|.*(?:float16|half)))"  # unless that case is turned away or cast
-)
+_NARROW = '.float16 .bfloat16 .half .float8* .int8 .autocast .custom_fwd "fp16 "bf16 "fp8 "float16 "bfloat16'
 
 
-_IS_FLOAT32 = re.compile(r"[\w.]+\.dtype == torch\.float(?:32)?")
+def _rules_out_float32(test: nodes.Expression, holds: bool) -> bool:
+    match test:
+        case nodes.Comparison(
+            left=nodes.Attribute(name="dtype"), right=nodes.Attribute(name="float32" | "float")
+        ):
+            return (test.operator in ("==", "is")) != holds
+    return False
 
 
 def _dtype(argument: Value | None) -> str | None:
@@ -34,7 +35,11 @@ def _dtype(argument: Value | None) -> str | None:
     return argument.dtype if isinstance(argument, Tensor) else None
 
 
-class Dots(relevance.SwitchTracker):
+class _NotFloat32(Fact):
+    """The present path has asserted that a tensor has another dtype."""
+
+
+class Dots(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._found: list[tuple[Start, ImpreciseDot]] = []
@@ -54,6 +59,10 @@ class Dots(relevance.SwitchTracker):
         if is_kernel and self.vm.tracker(Roots).is_entry_call(function):
             self._kernels.append(function)
 
+    def asserted(self, test: nodes.Expression, span: Span) -> None:
+        if _rules_out_float32(test, True):
+            self.remember(_NotFloat32, _NotFloat32())
+
     def intercept(self, callee: Value, call: Call) -> Value | None:
         launch = self.vm.tracker(Launches).launch(callee, call)
         if launch:
@@ -67,9 +76,9 @@ class Dots(relevance.SwitchTracker):
         is_mixed = any(operand.is_matched for dot in dots for operand in dot.operands)
         for dot in dots:
             if not is_mixed or all(operand.parameters for operand in dot.operands):
-                self._judge(dot, arguments, launch)
+                self._judge(dot, arguments, launch, is_mixed)
 
-    def _judge(self, dot: Dot, arguments: dict[str, Value], launch: Span | None) -> None:
+    def _judge(self, dot: Dot, arguments: dict[str, Value], launch: Span | None, is_mixed: bool) -> None:
         if any(operand.is_other for operand in dot.operands):
             return
         given = [arguments.get(name) for operand in dot.operands for name in sorted(operand.parameters)]
@@ -81,7 +90,7 @@ class Dots(relevance.SwitchTracker):
             reason, evidence = "cast", computed
         elif dtypes == {"float32"} and launch:
             reason, evidence = "launch", launch
-        elif dtypes or any(not holds and _IS_FLOAT32.fullmatch(text) for text, holds in self.vm.guards):
+        elif dtypes or self.cells or any(_rules_out_float32(*one) for one in self.vm.tests_passed()):
             self._narrow.add(dot.span)
             return
         elif any(given) and launch:
@@ -89,29 +98,39 @@ class Dots(relevance.SwitchTracker):
         else:
             return
         via = (launch, *self.vm.via()) if launch else ()
-        self._found.append(
-            (self.vm.tracker(Roots).start, ImpreciseDot(dot.span, dot.insertion, evidence, reason, via))
+        event = ImpreciseDot(
+            dot.span, dot.insertion, evidence, reason, via, is_mixed and reason == "unchecked"
         )
+        self._found.append((self.vm.tracker(Roots).start, event))
 
     def finished(self) -> None:
         vm = self.vm
         for kernel in self._kernels:
             if kernel.node not in self._launched:
                 self._judge_all(kernel, {}, None)
-        if not self._found or vm.project.mentioning("TRITON_F32_DEFAULT", ".py", ".sh", ".toml", ".ini"):
+        if not self._found or self._has_another_default():
             return
         found: dict[Span, ImpreciseDot] = {}
         for start, event in sorted(self._found, key=lambda pair: pair[1].reason == "unchecked"):
-            if event.reason != "unchecked" or (vm.tracker(Roots).is_root(start) and self._is_open(event)):
-                found.setdefault(event.span, event)
+            # A test tries every dtype that a kernel takes; only a tight check asks for float32's digits.
+            if is_test(start) and start not in vm.tracker(Comparisons).tight_in:
+                event = replace(event, is_minor=True)
+            is_new = event.span not in found or found[event.span].is_minor > event.is_minor
+            if is_new and (
+                event.reason != "unchecked" or (vm.tracker(Roots).is_root(start) and self._is_open(event))
+            ):
+                found[event.span] = event
         for event in found.values():
             vm.facts.add(event)
 
+    def _has_another_default(self) -> bool:
+        name, vm = "TRITON_F32_DEFAULT", self.vm
+        return bool(
+            vm.index.users_anywhere(f'"{name}') or vm.project.mentioning(name, ".sh", ".toml", ".ini")
+        )
+
     def _is_open(self, event: ImpreciseDot) -> bool:
         """Whether a launcher with unknown arguments can be taken to get float32."""
-        project, launcher = self.vm.project, event.evidence.path
-        if _ADMITS_FLOAT32.search(project.text_or_empty(launcher)):
-            return True
-        users = imports.importers(project, launcher, *self.vm.facts.target.source_roots)
-        texts = (project.text_or_empty(file) for file in (launcher, self.vm.facts.path, *users))
-        return event.span not in self._narrow and not any(map(_NARROW.search, texts))
+        index, launcher = self.vm.index, event.evidence.path
+        files = (launcher, self.vm.facts.path, *index.importers(launcher))
+        return event.span not in self._narrow and not any(index.users(file, _NARROW) for file in files)

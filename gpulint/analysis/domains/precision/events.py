@@ -1,4 +1,4 @@
-"""Where TF32 meets something that it harms, or a wish that it were off."""
+"""Where TF32 meets something that it harms, or a request that it were off."""
 
 from __future__ import annotations
 
@@ -62,6 +62,7 @@ class Undone:
 @dataclass(frozen=True)
 class Undecided:
     work: Work
+    is_compared: bool  # a result in TF32 is checked, to a tolerance that is not known
 
 
 @dataclass(frozen=True)
@@ -71,3 +72,4 @@ class ImpreciseDot:
     evidence: Span
     reason: str  # "cast", "launch" or "unchecked"
     via: tuple[Span, ...] = ()
+    is_minor: bool = False  # float32 is admitted, and nothing shows that its digits are needed

@@ -72,13 +72,14 @@ class _Reader:
             self.kinds.update(zip(map(nodes.path_of, parts), matched, strict=True))
 
     def _read_branch(self, statement: nodes.If) -> None:
-        test = self.vm.text_of(self.function.scope.path)[statement.test.start : statement.test.end]
         known = len(self.dots)
         self.read(statement.then)
         chosen = len(self.dots) == known
         self.read(statement.otherwise)
         names_precision = any(_is_precise(node) for node in nodes.walk([statement.then, statement.otherwise]))
-        if "dtype" in test or (names_precision and (chosen or statement.otherwise)):
+        if self.vm.uses(statement.test, ".dtype .element_ty") or (
+            names_precision and (chosen or statement.otherwise)
+        ):
             del self.dots[known:]  # the kernel itself tells the cases apart
 
     def kind(self, node: nodes.Expression) -> Kind:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.switches.options import usual_value
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, External, Fact, Scalar, Tensor, Value, leaves
 
 EXACT_UP_TO = 2048  # whole numbers, in TF32
@@ -48,7 +48,7 @@ def set_note(value: Value, kind: type[Fact], fact: Fact | None) -> None:
             leaf.notes = (*(note for note in leaf.notes if type(note) is not kind), *([fact] if fact else []))
 
 
-class Magnitudes(SwitchTracker):
+class Magnitudes(Tracker):
     def operated(self, operation: Operation) -> None:
         call, name = operation.call, table.short(operation.call.name)
         if operation.kind == "create":

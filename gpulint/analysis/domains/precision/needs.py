@@ -5,10 +5,10 @@ from __future__ import annotations
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.precision.events import Need
 from gpulint.analysis.domains.precision.magnitudes import EXACT_UP_TO, Magnitude, number
+from gpulint.analysis.domains.precision.reporting import Tf32Events
 from gpulint.analysis.domains.precision.rounding import Rounded, Square, rounding_of
-from gpulint.analysis.domains.precision.verdicts import Verdicts
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, Tensor, Value, leaves
 
 _SHORT_SEQUENCE = 128  # positions up to this turn an angle by a few hundredths of a radian at most
@@ -16,16 +16,16 @@ _SMALL_IMAGE = 256  # pixels; in a smaller one, coordinates are off by a tenth o
 _INTEGERS = ("int64", "int32", "int16")
 
 
-class Needs(SwitchTracker):
+class Needs(Tracker):
     def operated(self, operation: Operation) -> None:
         """Runs before the result has its notes, and so before an operation in place changes its input's."""
         call, name = operation.call, table.short(operation.call.name)
         for position, tensor in enumerate(operation.inputs):
             rounded = tensor.note(Rounded) if tensor.notes else None
             if rounded and (name in table.group("solvers", "angles") or name == "grid_sample"):
-                self.vm.tracker(Verdicts).useful.update(rounded.guarded_by)
+                self.vm.tracker(Tf32Events).useful.update(rounded.guarded_by)
             if rounded and (need := _need(name, position, rounded, operation)):
-                self.vm.tracker(Verdicts).needs(rounded, need, call.span)
+                self.vm.tracker(Tf32Events).needs(rounded, need, call.span)
 
     def _check_differences(self, call: Call) -> None:
         """Finite differences divide the error by their step."""
@@ -33,7 +33,7 @@ class Needs(SwitchTracker):
         if any(isinstance(one, Tensor) and one.dtype == "float32" for one in inputs[:1]):
             output = self.vm.call(function, Call(call.span, inputs, node=call.node))
             if rounded := rounding_of(output):
-                self.vm.tracker(Verdicts).needs(rounded, Need.COMPARISON, call.span, "finite differences")
+                self.vm.tracker(Tf32Events).needs(rounded, Need.COMPARISON, call.span, "finite differences")
 
     def called(self, call: Call, result: Value) -> Value:
         if call.name == "torch.autograd.gradcheck" and len(call.arguments) > 1 and "eps" in call.keywords:
@@ -41,11 +41,11 @@ class Needs(SwitchTracker):
         if call.name == "torch.distributions.MultivariateNormal":
             rounded = (call.get(1, "covariance_matrix") or result).note(Rounded)
             if rounded and rounded.is_direct and not rounded.work.is_learned:
-                self.vm.tracker(Verdicts).needs(rounded, Need.SOLVER, call.span)
+                self.vm.tracker(Tf32Events).needs(rounded, Need.SOLVER, call.span)
         return result
 
 
-class Products(SwitchTracker):
+class Products(Tracker):
     """Work that is wrong in TF32 whatever becomes of its result. Runs once the result has its notes."""
 
     def operated(self, operation: Operation) -> None:
@@ -53,16 +53,16 @@ class Products(SwitchTracker):
         rounded = result.note(Rounded) if result.notes else None
         if not rounded or rounded.work.span != call.span or rounded.work.is_learned:
             return
-        verdicts, name = self.vm.tracker(Verdicts), rounded.work.name
+        events, name = self.vm.tracker(Tf32Events), rounded.work.name
         largest = max((one.top or 0 for one in rounded.operands if one), default=0)
         if largest > EXACT_UP_TO:
-            verdicts.needs(rounded, Need.LARGE_VALUES, call.span, f"{largest:,.0f}")
+            events.needs(rounded, Need.LARGE_VALUES, call.span, f"{largest:,.0f}")
         elif name == "cdist" or (name in ("addmm", "baddbmm") and rounded.of_squares):
-            verdicts.needs(rounded, Need.CANCELLATION, call.span)
+            events.needs(rounded, Need.CANCELLATION, call.span)
         elif name == "affine_grid":
             sizes = leaves(call.get(1, "size") or result)
             if any((number(size) or 0) >= 2 * _SMALL_IMAGE for size in sizes[2:]):
-                verdicts.needs(rounded, Need.COORDINATES, call.span)
+                events.needs(rounded, Need.COORDINATES, call.span)
 
 
 def _need(name: str, position: int, rounded: Rounded, operation: Operation) -> Need | None:

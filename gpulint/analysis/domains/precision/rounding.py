@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence as Many
 from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.precision.events import Work
 from gpulint.analysis.domains.precision.magnitudes import Magnitude, set_note
-from gpulint.analysis.domains.precision.work import Workload
+from gpulint.analysis.domains.precision.work import Tf32Work
 from gpulint.analysis.domains.switches.options import without
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
+    ELLIPSIS,
     UNKNOWN,
     Call,
     Constant,
@@ -23,9 +23,11 @@ from gpulint.analysis.model.values import (
     Instance,
     Opaque,
     Scalar,
+    Slice,
     Tensor,
     Value,
     accelerator_among,
+    is_none,
     leaves,
     literal,
     noted,
@@ -41,7 +43,7 @@ _DESCRIPTIONS = frozenset(
 _KEEPING_DTYPES = (None, "float32", "float64")
 _MOST_WORK = 64
 _RNN_HELPERS = "torch.nn.utils.rnn."
-_SETS_WEIGHTS = re.compile(r"\.weight|\binit\.|parameters\(|state_dict|zeros\(")
+_SETS_WEIGHTS = ".weight torch.nn.init.* .parameters .named_parameters .state_dict .load_state_dict .zeros"
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Rounded(Fact):
 
 
 @dataclass(frozen=True)
-class Unseen(Fact):
+class UnknownRounding(Fact):
     """It came from code that was not followed, which may have rounded it too."""
 
 
@@ -93,7 +95,7 @@ class Part(Fact):
 def differ(one: Value, other: Value) -> Rounded | None:
     """The rounding that keeps two values from agreeing closely, if there is one."""
     first, second = rounding_of(one), rounding_of(other)
-    if any(leaf.note(Unseen) for side in (one, other) for leaf in leaves(side)):
+    if any(leaf.note(UnknownRounding) for side in (one, other) for leaf in leaves(side)):
         return None
     if first and second and bool(first.work.setting.on) == bool(second.work.setting.on):
         is_shared = first.history <= second.history or second.history <= first.history
@@ -133,7 +135,7 @@ def is_square(name: str, operands: Many[Value]) -> bool:
     return name == "square"
 
 
-class Rounding(SwitchTracker):
+class Rounding(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.losses: set[Span] = set()  # work whose difference from something else is minimised
@@ -141,7 +143,7 @@ class Rounding(SwitchTracker):
 
     def operated(self, operation: Operation) -> None:
         call, name = operation.call, table.short(operation.call.name)
-        work = self.vm.tracker(Workload).of_operation(operation)
+        work = self.vm.tracker(Tf32Work).of_operation(operation)
         if work and operation.layer and (Zeroed, id(operation.layer.unknown)) in self.cells:
             work = None
         operands: list[Value] = [*operation.inputs]
@@ -168,14 +170,14 @@ class Rounding(SwitchTracker):
         elif work or any(one.notes for one in operands) or name in _MAKERS_OF_NOTES:
             keeps = all(one.dtype in _KEEPING_DTYPES for one in leaves(result) if isinstance(one, Tensor))
             facts = self._notes(name, operands, work, call) if keeps or operation.kind == "index" else {}
-            for kind in Rounded, Unseen, Square, Part:
+            for kind in Rounded, UnknownRounding, Square, Part:
                 set_note(result, kind, facts.get(kind))
             for state in leaves(result)[1:] if operation.kind == "layer" else ():  # of an RNN
                 state.notes += tuple(filter(None, [facts.get(Rounded)]))
 
     def _backward(self, loss: Rounded, call: Call) -> Rounded:
         """It runs under the switches of its own time, which a guard around `forward` does not reach."""
-        again = None if loss.work.setting.on else self.vm.tracker(Workload).of_backward(loss.work, call)
+        again = None if loss.work.setting.on else self.vm.tracker(Tf32Work).of_backward(loss.work, call)
         return replace(loss, work=again) if again and again.setting.on else loss
 
     def _notes(
@@ -185,28 +187,23 @@ class Rounding(SwitchTracker):
             return next(filter(None, (one.note(kind) for one in operands)), None)
 
         keeps_squares = name in table.group("arranging", "arithmetic") or name in ("sum", "mean")
-        is_cut = name in _CUTS or (name == "__getitem__" and self._cuts(call))
-        text = self.vm.text_of(call.span.path)
+        is_cut = name in _CUTS or (name == "__getitem__" and any(map(_cuts, call.arguments[1:])))
         return {
             Rounded: self._rounded_by(work, operands)
             if work and work.setting.on is not None
             else _passed_on(name, operands),
-            Unseen: carried(Unseen),
+            UnknownRounding: carried(UnknownRounding),
             Square: Square() if is_square(name, operands) else carried(Square) if keeps_squares else None,
-            Part: Part(text[call.span.start : call.span.end]) if is_cut else carried(Part),
+            Part: Part(self.vm.spelling(call.node) if call.node else name) if is_cut else carried(Part),
         }
 
     def _rounded_by(self, work: Work, operands: Many[Value]) -> Rounded | None:
         """Small whole numbers stay exact, but only under weights that the program has chosen itself."""
         rounded = _rounded_by(work, operands)
         if rounded and rounded.work is work and _may_be_exact(rounded.operands):
-            is_chosen = not work.is_learned or _SETS_WEIGHTS.search(self.vm.text_of(self.vm.facts.path))
+            is_chosen = not work.is_learned or self.vm.index.users(self.vm.facts.path, _SETS_WEIGHTS)
             return None if is_chosen else rounded
         return rounded
-
-    def _cuts(self, call: Call) -> bool:
-        text = self.vm.text_of(call.span.path)[call.span.start : call.span.end]
-        return bool(text.rpartition("[")[2].replace("None", "").strip(":,. ]"))
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         if operator not in _OPERATORS:
@@ -242,9 +239,9 @@ class Rounding(SwitchTracker):
         if name in ("zeros", "zero", "constant", "fill", "parameters"):
             self._follow_zeroing(call)
         elif call.name in ("torch.save", "numpy.save") and any(map(rounding_of, call.arguments)):
-            self.remember(Unseen, Unseen())
-        elif call.name in ("torch.load", "numpy.load") and Unseen in self.cells:
-            return noted(result, Unseen())  # it may be what the program has just saved
+            self.remember(UnknownRounding, UnknownRounding())
+        elif call.name in ("torch.load", "numpy.load") and UnknownRounding in self.cells:
+            return noted(result, UnknownRounding())  # it may be what the program has just saved
         if call.name == "torch.autograd.grad" and (loss := rounding_of(call.get(0, "outputs") or UNKNOWN)):
             return noted(result, _gradient(loss))
         if not (result is UNKNOWN or isinstance(result, Opaque | External | Scalar)) or call.name.startswith(
@@ -252,9 +249,9 @@ class Rounding(SwitchTracker):
         ):
             return result
         given = [leaf for value in call.values() for leaf in leaves(value)]
-        work = self.vm.tracker(Workload).of_call(call)
+        work = self.vm.tracker(Tf32Work).of_call(call)
         if work and work.setting.on is not None:
-            return noted(result, self._rounded_by(work, given) or Unseen())
+            return noted(result, self._rounded_by(work, given) or UnknownRounding())
         if name.startswith("pack_") and call.name.startswith(_RNN_HELPERS):
             return noted(self._with_notes(name, given[:1], result, call), Part(name))
         is_method = call.receiver is not None and bool(call.receiver.notes)
@@ -271,7 +268,7 @@ class Rounding(SwitchTracker):
         if not is_object or not given or call.name in knowledge.names("precision", "independent", "names"):
             return result
         may_round = accelerator_among([*given, result]).is_accelerator and name not in ("to", "cuda", "cpu")
-        return noted(result, Unseen()) if may_round else result
+        return noted(result, UnknownRounding()) if may_round else result
 
     def _follow_zeroing(self, call: Call) -> None:
         """A layer whose weights are zero, as adapters begin, rounds nothing."""
@@ -286,7 +283,7 @@ class Rounding(SwitchTracker):
                 self.remember((Zeroed, id(layer.unknown)), Zeroed())
 
     def _with_notes(self, name: str, operands: Many[Value], result: Value, call: Call) -> Value:
-        if any(one.note(Rounded) or one.note(Unseen) for one in operands):
+        if any(one.note(Rounded) or one.note(UnknownRounding) for one in operands):
             for fact in filter(None, self._notes(name, operands, None, call).values()):
                 result = noted(result, fact)
         return result
@@ -294,6 +291,11 @@ class Rounding(SwitchTracker):
 
 _CUTS = frozenset({"cat", "pad", "split", "chunk", "unbind", "narrow", "select", "pad_sequence"})
 _MAKERS_OF_NOTES = _CUTS | {"square", "pow", "mul", "__getitem__"}
+
+
+def _cuts(index: Value) -> bool:
+    parts = (part for one in leaves(index) for part in (one.bounds if isinstance(one, Slice) else (one,)))
+    return not all(part is ELLIPSIS or is_none(part) for part in parts)
 
 
 def _rounded_by(work: Work, operands: Many[Value]) -> Rounded | None:

@@ -4,8 +4,8 @@ from gpulint.analysis.domains.precision.comparisons import Comparisons
 from gpulint.analysis.domains.precision.dots import Dots
 from gpulint.analysis.domains.precision.magnitudes import Magnitudes
 from gpulint.analysis.domains.precision.needs import Needs, Products
+from gpulint.analysis.domains.precision.reporting import Tf32Events
 from gpulint.analysis.domains.precision.rounding import Rounding
-from gpulint.analysis.domains.precision.verdicts import Verdicts
-from gpulint.analysis.domains.precision.work import Workload
+from gpulint.analysis.domains.precision.work import Tf32Work
 
-TRACKERS = (Workload, Comparisons, Needs, Rounding, Products, Magnitudes, Verdicts, Dots)
+TRACKERS = (Tf32Work, Comparisons, Needs, Rounding, Products, Magnitudes, Tf32Events, Dots)

@@ -10,13 +10,13 @@ from gpulint.analysis.domains.switches.choices import is_unusual
 from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.domains.switches.networks import Networks
 from gpulint.analysis.domains.switches.options import usual_value
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_program, is_test
-from gpulint.analysis.domains.switches.worlds import TF32_SWITCHES
+from gpulint.analysis.domains.switches.states import TF32_SWITCHES
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, on_gpu
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     Call,
     Constant,
@@ -30,8 +30,10 @@ from gpulint.analysis.model.values import (
     literal,
 )
 from gpulint.analysis.torch import arguments, modules
-from gpulint.knowledge import table as tables
+from gpulint.knowledge import torch as knowledge
 from gpulint.source.project import Project
+from gpulint.source.python import nodes, syntax
+from gpulint.source.python.modules import lowered
 from gpulint.source.text import Span
 
 _MAKES_FLOAT64 = re.compile(
@@ -47,7 +49,7 @@ _AUTOCASTS = frozenset(
 )
 
 
-class Workload(SwitchTracker):
+class Tf32Work(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.seen: list[tuple[Start, Work]] = []  # all that is in TF32
@@ -101,7 +103,7 @@ class Workload(SwitchTracker):
             if (
                 made
                 and _MAKES_FLOAT64.fullmatch(made.name)
-                and "dtype" not in self.vm.text_of(made.span.path)[made.span.start : made.span.end]
+                and not (made.node and self.vm.uses(made.node, "dtype="))
             ):
                 result.dtype = "float64"
 
@@ -126,7 +128,7 @@ class Workload(SwitchTracker):
         if call.name == "onnxruntime.InferenceSession().run":
             return self._of_session(call)
         networks = self.vm.tracker(Networks)
-        if not (network := networks.run_by(call)) or not (placing := networks.placing(network)).is_float32:
+        if not (network := networks.run_by(call)) or not (placing := networks.placement(network)).is_float32:
             return None
         given = [leaf for value in call.values()[:1] for leaf in leaves(value)]
         dtypes = [one.dtype for one in given if isinstance(one, Tensor)]
@@ -138,8 +140,8 @@ class Workload(SwitchTracker):
         providers = made.get(2, "providers") if made else None
         if not (made and providers) or "CUDAExecutionProvider" not in map(literal, leaves(providers)):
             return None
-        text = self.vm.text_of(made.span.path)
-        if "use_tf32" in text or isinstance(providers, Mapping) or not self._keeps_to_float32():
+        is_decided = self.vm.index.users(made.span.path, '"use_tf32 use_tf32=')
+        if is_decided or isinstance(providers, Mapping) or not self._keeps_to_float32():
             return None
         setting = Setting(True, made.span, "ONNX Runtime's CUDA provider", by_library=True)
         work = Work(call.span, "run", "onnxruntime", setting, on_gpu(made.span), self.vm.via(), True)
@@ -170,13 +172,13 @@ class Workload(SwitchTracker):
     def _half_off(self, switch: str) -> Setting | None:
         """A setting that turns TF32 off for other work, where nobody has chosen it for this."""
         target = self.vm.facts.target
-        for world in self.vm.tracker(Switches).worlds.members:
-            own = world.setting(switch, target)
+        for state in self.vm.tracker(Switches).states.members:
+            own = state.setting(switch, target)
             if own.on and own.missed_by:
                 return own.missed_by
             for other in TF32_SWITCHES if own.on and (own.span is None or own.by_library) else ():
-                setting = world.slots.get(other)
-                if setting and setting.on is False and not setting.by_library and _is_wish(setting):
+                setting = state.slots.get(other)
+                if setting and setting.on is False and not setting.by_library and _is_request(setting):
                     return setting
         return None
 
@@ -187,7 +189,7 @@ class Workload(SwitchTracker):
         return is_program(start) and not any(vm.project.derived(_names_other_dtypes, file) for file in files)
 
 
-def _is_wish(setting: Setting) -> bool:
+def _is_request(setting: Setting) -> bool:
     """Not so where it only takes back the program's own `True`, or passes on an option about matmuls."""
     takes_back = setting.inherits or (setting.undoes and not setting.undoes.by_library)
     is_unasked = "matmul" in setting.spelling and not is_unusual(setting.when)
@@ -206,7 +208,16 @@ def _deciding(settings: list[Setting]) -> Setting | None:
 
 
 def _names_other_dtypes(project: Project, path: str) -> bool:
-    return re.search(tables("precision")["text"]["other_dtypes"], project.text_or_empty(path)) is not None
+    module = project.derived(lowered, path)
+    dtypes = (
+        one.value for one in nodes.walk(module) if isinstance(one, nodes.Argument) and one.keyword == "dtype"
+    )
+    is_plain = all(isinstance(one, nodes.Attribute) and one.name in _listed("plain") for one in dtypes)
+    return not is_plain or any(one in _listed("others") for one in syntax.features(module))
+
+
+def _listed(key: str) -> knowledge.Names:
+    return knowledge.names("precision", "dtypes", key)
 
 
 def _multiplies_matrices(name: str, call: Call, inputs: list[Tensor]) -> bool:

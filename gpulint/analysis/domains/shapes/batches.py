@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from gpulint.analysis.domains.shapes.benchmarking import spread_over
-from gpulint.analysis.domains.shapes.events import Why
+from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import Shape, axis_at, integer, shape_of, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.options import without
@@ -28,11 +27,10 @@ from gpulint.analysis.model.values import (
 )
 from gpulint.analysis.torch import layers
 from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _LOADER = "torch.utils.data.DataLoader"
-_FIELD = re.compile(r"(?<!shape)\[\d\]")
-_MEASURE = re.compile(r"\blen\(|(?:\.size\(|\.shape\[)(-?\d)")
 
 
 @dataclass(frozen=True)
@@ -82,16 +80,24 @@ class Batches(ShapeTracker):
 
     def _longest_by(self, call: Call) -> ByLength | None:
         """The shape of the sample that a `key` which measures samples puts at one end."""
-        key = call.keywords.get("key")
-        if isinstance(key, Function):
-            text = self.vm.text_of(key.scope.path)[key.node.start : key.node.end]
-        else:
-            text = "len(" if isinstance(key, External) and key.name == "builtins.len" else ""
-        measure = _MEASURE.search(text)
-        if not measure or not self.steps.is_collating(call.span):
+        key, dimension, is_of_field = call.keywords.get("key"), None, False
+        for node in nodes.walk(key.node.body if isinstance(key, Function) else []):
+            match node:
+                case nodes.Call(callee=nodes.Name(name="len")):
+                    dimension = 0
+                case (
+                    nodes.Call(callee=nodes.Attribute(name="size"), arguments=[nodes.Argument(value=index)])
+                    | nodes.Subscript(owner=nodes.Attribute(name="shape"), index=index)
+                ) if self.vm.spelling(index).lstrip("-").isdigit():
+                    dimension = int(self.vm.spelling(index))
+                case nodes.Subscript(index=nodes.Constant(value=int())):
+                    is_of_field = True
+        if isinstance(key, External) and key.name == "builtins.len":
+            dimension = 0
+        if dimension is None or not self.steps.is_collating(call.span):
             return None
-        source, axis = self.steps.source(call.span, Why.LONGEST), axis_at(int(measure[1] or 0))
-        return ByLength(self.steps.varying(source, [axis]), is_of_field=_FIELD.search(text) is not None)
+        source = self.steps.source(call.span, Cause.LONGEST)
+        return ByLength(self.steps.varying(source, [axis_at(dimension)]), is_of_field)
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         ordered = operands[0].note(ByLength) if operator == "[]" and operands[0].notes else None
@@ -120,7 +126,7 @@ class Batches(ShapeTracker):
         if not (call.open_keywords and frame.in_step and frame.caller and len(call.arguments) == 1):
             return
         shape = varying_shape(spread_over(self.vm, call, frame.caller.scope))
-        if shape and shape.source and shape.source.why is Why.TOKENS:
+        if shape and shape.source and shape.source.cause is Cause.TOKENS:
             for parameter in function.node.parameters[1:2]:
                 if isinstance(value := frame.scope.cells[parameter.name], Opaque | Tensor):
                     frame.scope.cells[parameter.name] = noted(value, shape)

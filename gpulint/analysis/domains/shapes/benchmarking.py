@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpulint.analysis.domains.precision.table import short, switch_of
-from gpulint.analysis.domains.shapes.events import Retuned, Source, Unproved, Why
+from gpulint.analysis.domains.shapes.events import Cause, Retuned, Source, Unproved
 from gpulint.analysis.domains.shapes.notes import Shape, nested, shape_of, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.choices import agree
@@ -47,7 +47,13 @@ class Benchmarking(ShapeTracker):
         super().__init__(vm)
         self._retuned: list[tuple[Start, Device, Retuned]] = []
         self._on: dict[Span | None, tuple[Start, Setting]] = {}
+        self._lost: dict[Span | None, Source] = {}  # by switch: variation that went into unknown code
         self._proved: dict[Span | None, bool] = {}  # by switch: whether every convolution's shape is fixed
+
+    def escaped(self, call: Call) -> None:
+        shape = varying_shape(call.values()) if self.steps.loops else None
+        if shape and shape.source and accelerator_among(call.values()).is_accelerator:
+            self._lost |= {setting.span: shape.source for setting in self._settings(shape.source)}
 
     def wants_detail(self) -> bool:
         return bool(self.steps.loops and self._settings())
@@ -55,8 +61,8 @@ class Benchmarking(ShapeTracker):
     def _settings(self, source: Source | None = None) -> list[Setting]:
         return [
             setting
-            for setting, world in self.vm.tracker(Switches).usual("benchmark")
-            if setting.on and not setting.guessed and (not source or agree(world.conditions, source.when))
+            for setting, state in self.vm.tracker(Switches).usual("benchmark")
+            if setting.on and not setting.guessed and (not source or agree(state.conditions, source.when))
         ]
 
     def operated(self, operation: Operation) -> None:
@@ -68,7 +74,7 @@ class Benchmarking(ShapeTracker):
         networks = self.vm.tracker(Networks)
         if (network := networks.run_by(call)) and network.switch == "conv":
             given = given_to(self.vm, call)
-            device = networks.placing(network).device
+            device = networks.placement(network).device
             device = device if device.is_accelerator else accelerator_among(given)
             self._convolved(self._seen_by(network, given[:1]), call.span, device)
         return result
@@ -80,7 +86,7 @@ class Benchmarking(ShapeTracker):
         shapes = [shape for value in images for inner, _ in nested(value) if (shape := shape_of(inner))]
         is_ragged_list = bool(images) and isinstance(images[0], Sequence) and not images[0].items.exact
         if network.sizing == "resizing" and is_ragged_list and not shapes and not steps.has_fixed_a_size:
-            return steps.varying(steps.source(network.span, Why.DETECTOR), [])
+            return steps.varying(steps.source(network.span, Cause.DETECTOR), [])
         return varying_shape(images) or next(iter(shapes), None)
 
     def _convolved(self, shape: Shape | None, span: Span, device: Device) -> None:
@@ -91,10 +97,10 @@ class Benchmarking(ShapeTracker):
                 is_fixed = shape is not None and shape.is_proved and source is None
                 self._proved[setting.span] = is_fixed and self._proved.get(setting.span, True)
         # Samples that are joined end to end may as well be whole images of one size.
-        if source and source.why is not Why.PACKED and self.steps.changes_often(source):
+        if source and source.cause is not Cause.PACKED and self.steps.changes_often(source):
             for setting in self._settings(source):
                 self._retuned.append((start, device, Retuned(setting, source, span, self.vm.via())))
-        elif source and source.why is Why.COUNTER:
+        elif source and source.cause is Cause.COUNTER:
             self.steps.unconfirmed.add(source)  # a sweep: the run before its inner loop only warms up
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
@@ -116,4 +122,4 @@ class Benchmarking(ShapeTracker):
                 and not self._proved.get(span)
                 and vm.tracker(Roots).is_root(start)
             ):
-                vm.facts.add(Unproved(setting))
+                vm.facts.add(Unproved(setting, self._lost.get(span)))

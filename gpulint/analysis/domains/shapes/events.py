@@ -9,7 +9,7 @@ from gpulint.analysis.domains.switches.events import Conditions, Setting
 from gpulint.source.text import Span
 
 
-class Why(Enum):
+class Cause(Enum):
     LONGEST = "longest"
     PACKED = "packed"
     RANDOM = "random"
@@ -24,10 +24,13 @@ class Why(Enum):
 @dataclass(frozen=True)
 class Source:
     span: Span
-    why: Why
+    cause: Cause
     when: Conditions = field(default=frozenset(), compare=False)
     loop: Span | None = None  # the loop in each of whose passes it is drawn
     is_image: bool = False
+    is_schedule: bool = field(
+        default=False, compare=False
+    )  # a counter rounded down to what may be few stages
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Retuned:
 @dataclass(frozen=True)
 class Unproved:
     setting: Setting
+    source: Source | None  # of shapes that vary, and go into code that was not followed
 
 
 @dataclass(frozen=True)
@@ -56,3 +60,4 @@ class Recompiled:
     via: tuple[Span, ...]
     raises: bool = False  # `fullgraph=True`
     literal: Span | None = None  # the `False` of `dynamic=False`
+    is_minor: bool = False  # static shapes were asked for, and it is not shown that many recur

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence as Many
 from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.precision.magnitudes import set_note
 from gpulint.analysis.domains.precision.table import short
-from gpulint.analysis.domains.shapes.events import Why
+from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import (
     Axis,
     Extent,
@@ -43,7 +42,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floor_divide": "//", "remainder": "%"}
-_LONGEST_MASK = re.compile(r"\.sum\((?:dim=)?-?1\)\.max\(\)")
+_ROUNDING = ("int", "round", "ceil", "floor")
 _COPYING = ("builtins.reversed", "builtins.list", "builtins.tuple", "builtins.sorted")
 _NUMERIC_PACKAGES = ("builtins.", "math.", "numpy.", "triton.")
 
@@ -77,7 +76,7 @@ class Extents(ShapeTracker):
             and key.name == "builtins.len"
         ):
             is_repeated = self.steps.is_repeated(call.span) and not (result.note(Shape) or Shape(None)).born
-            longest = self.steps.varying(self.steps.source(call.span, Why.LONGEST), [Axis(0)])
+            longest = self.steps.varying(self.steps.source(call.span, Cause.LONGEST), [Axis(0)])
             return noted(result, longest) if is_repeated else result
         extent = self._of_call(name, operands, call.span)
         if extent and not isinstance(result, Sequence | Constant):
@@ -109,7 +108,7 @@ class Extents(ShapeTracker):
     def _drawn(self, span: Span) -> Extent:
         steps = self.steps
         is_dormant = not self.steps.loops or self.vm.frame.in_setup
-        return Extent(steps.source(span, Why.RANDOM), steps.is_per_sample(), is_dormant=is_dormant)
+        return Extent(steps.source(span, Cause.RANDOM), steps.is_per_sample(), is_dormant=is_dormant)
 
     def _of_call(self, name: str, operands: Many[Value], span: Span) -> Extent | None:
         extents = [extent for one in operands for inner, _ in nested(one) if (extent := inner.note(Extent))]
@@ -135,32 +134,37 @@ class Extents(ShapeTracker):
             return None if is_floored or is_capped else extent
         if name in words("operations", "longest") or name == "min":
             return self._of_batch(extent, span)
+        if extent.is_divided and extent.source and extent.source.cause is Cause.COUNTER and name in _ROUNDING:
+            return replace(extent, source=replace(extent.source, is_schedule=True))
         if name == "cdiv":
             return replace(extent, is_divided=True)
         return extent if name in words("operations", "numeric") else None
 
     def _is_running(self, span: Span) -> bool:
         """`longest = max(longest, …)`, in a loop over the samples."""
-        text = self.vm.text_of(span.path)
-        target = text[text.rfind("\n", 0, span.start) + 1 : span.start].strip().removesuffix("=").strip()
-        return (
-            bool(target) and text.startswith(f"max({target},", span.start) and self.steps.is_collating(span)
-        )
+        match self.vm.enclosing(span)[-2:]:
+            case [nodes.Assign(targets=[target]), nodes.Call(arguments=[first, *_])]:
+                return nodes.path_of(target) == nodes.path_of(first.value) and self.steps.is_collating(span)
+        return False
 
     def _of_batch(self, extent: Extent, span: Span) -> Extent | None:
         """The largest size in some data. It varies only if it is taken again for each batch."""
         if self.steps.is_repeated(span):
             is_image = bool(extent.source and extent.source.is_image)
-            return Extent(self.steps.source(span, Why.LONGEST, is_image))
+            return Extent(self.steps.source(span, Cause.LONGEST, is_image))
         if not self.vm.frame.in_step:
             return None
         if extent.source is None and self.vm.loops and self.steps.outer_loops() and self._is_of_a_sum(span):
-            return Extent(self.steps.source(span, Why.LONGEST))
+            return Extent(self.steps.source(span, Cause.LONGEST))
         return extent if extent.varies else None
 
     def _is_of_a_sum(self, span: Span) -> bool:
         """`mask.sum(1).max()`. Any other maximum in a model may be a count of classes or nodes."""
-        return _LONGEST_MASK.search(self.vm.text_of(span.path), span.start, span.end) is not None
+        for node in nodes.walk(self.vm.enclosing(span)[-1:]):
+            match node:
+                case nodes.Call(callee=nodes.Attribute(name="sum"), arguments=[axis]):
+                    return self.vm.spelling(axis.value) in ("1", "-1")
+        return False
 
     def operated(self, operation: Operation) -> None:
         call, name = operation.call, short(operation.call.name)
@@ -197,7 +201,7 @@ class Extents(ShapeTracker):
         if not counting and len(set(map(integer, members)) - {None}) <= limit("few_steps"):
             return element
         counter = Extent(
-            self.steps.source(counting.span if counting else span, Why.COUNTER), self.steps.is_per_sample()
+            self.steps.source(counting.span if counting else span, Cause.COUNTER), self.steps.is_per_sample()
         )
         if isinstance(element, Sequence) and element.items.members:
             return sequence("tuple", [noted(element.items.members[0], counter), *element.items.members[1:]])
@@ -247,13 +251,15 @@ def _arithmetic(operator: str, left: Value, right: Value) -> Extent | None:
     if one and other:
         return _of_both(operator, one, other)
     extent, plain = (one, right) if one else (other, left)
-    if extent is None or (extent.source and extent.source.why is Why.COUNTER and operator == "%"):
+    if extent is None or (extent.source and extent.source.cause is Cause.COUNTER and operator == "%"):
         return None
     if operator == "-" and other:
         return replace(other, is_subtracted=not other.is_subtracted)
     if operator in ("//", "/"):
+        if one and one.source and one.source.cause is Cause.COUNTER and operator == "//":
+            extent = replace(one, source=replace(one.source, is_schedule=True))
         # The sizes in a range that is itself divided into steps are still many.
-        is_drawn = extent.source is not None and extent.source.why is Why.RANDOM
+        is_drawn = extent.source is not None and extent.source.cause is Cause.RANDOM
         return replace(extent, is_divided=not is_drawn) if one else replace(extent, is_divided=False)
     if operator == "%":
         return replace(extent, is_subtracted=False, is_remainder=True, fills_bucket=_is_bucket(plain, extent))

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from gpulint.analysis.domains.precision.magnitudes import set_note
 from gpulint.analysis.domains.precision.rounding import Part
-from gpulint.analysis.domains.shapes.events import Source, Why
+from gpulint.analysis.domains.shapes.events import Cause, Source
 from gpulint.analysis.domains.shapes.notes import Extent, Shape, axis_at, integer, shape_of, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.model.frames import Loop
@@ -61,9 +61,9 @@ class Growth(ShapeTracker):
             else None
         )
         for tensor, written in zip(operation.inputs, getattr(parts, "items", ()), strict=False):
-            is_whole = ":" not in self.vm.text(written)
+            is_whole = not any(isinstance(one, nodes.Slice) for one in nodes.walk(written))
             if is_whole and tensor.storage in names and not tensor.note(Part):
-                source = self.steps.source(call.span, Why.GROWTH)
+                source = self.steps.source(call.span, Cause.GROWTH)
                 self.steps.unconfirmed.add(source)
                 self._awaited[loop.frame, names[tensor.storage]] = source
                 axis = axis_at(integer(call.get(1, "dim") or Constant(0)))
@@ -73,7 +73,7 @@ class Growth(ShapeTracker):
         loops = self.steps.loops
         if new and self._awaited and (source := self._awaited.pop((self.vm.frame, name), None)):
             shapes = (shape_of(leaf) for leaf in leaves(new))
-            if any(shape and shape.source and shape.source.why is Why.GROWTH for shape in shapes):
+            if any(shape and shape.source and shape.source.cause is Cause.GROWTH for shape in shapes):
                 self.steps.unconfirmed -= {one for one in self.steps.unconfirmed if one.loop == source.loop}
         if new and loops:
             is_own = loops[-1].frame is self.vm.frame and not self.vm.frame.in_step
@@ -84,16 +84,16 @@ class Growth(ShapeTracker):
             self._assigned((owner, name), value, span, True)
 
     def _assigned(self, key: Hashable, value: Value, span: Span, may_grow: bool) -> None:
-        loops, text = self.steps.outer_loops(), self.vm.text_of(span.path)
+        loops = self.steps.outer_loops()
         if may_grow and loops and self._set_at.get(key, -1) < loops[-1].born:
-            if self._extends(text[span.start : span.end], value):
-                return
-            if isinstance(value, Constant | Scalar) and text[span.end : span.end + 8].split()[:2] == [
-                "+=",
-                "1",
-            ]:
-                value.notes = (Extent(self.steps.source(span, Why.COUNTER)),)
-                return
+            match self.vm.enclosing(span)[-2:]:
+                case [nodes.Update(operator="+", value=nodes.Constant(value=1)), _] if isinstance(
+                    value, Constant | Scalar
+                ):
+                    value.notes = (Extent(self.steps.source(span, Cause.COUNTER)),)
+                    return
+                case [_, nodes.Expression() as target] if self._extends(nodes.path_of(target), value):
+                    return
         self._set_at[key] = self.vm.steps
 
     def _extends(self, target: str, value: Value) -> bool:
@@ -104,5 +104,5 @@ class Growth(ShapeTracker):
         if not isinstance(parts, nodes.Display) or target not in map(nodes.path_of, parts.items):
             return False
         axis = axis_at(integer(call.get(1, "dim") or Constant(0)))
-        set_note(value, Shape, self.steps.varying(self.steps.source(call.span, Why.GROWTH), [axis]))
+        set_note(value, Shape, self.steps.varying(self.steps.source(call.span, Cause.GROWTH), [axis]))
         return True

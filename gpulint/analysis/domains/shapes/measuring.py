@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from gpulint.analysis.domains.precision.table import short
@@ -30,8 +29,6 @@ from gpulint.analysis.model.values import (
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_TURNS_AWAY = re.compile(r":\s*(?:continue|raise)\b")
-
 
 @dataclass(frozen=True)
 class Sizes(Fact):
@@ -55,7 +52,7 @@ class Measuring(ShapeTracker):
         return result
 
     def _is_called(self, span: Span) -> bool:
-        return self.vm.text_of(span.path).startswith("(", span.end)
+        return any(isinstance(one, nodes.Call) for one in self.vm.enclosing(span)[-2:-1])
 
     def called(self, call: Call, result: Value) -> Value:
         name = short(call.name)
@@ -95,10 +92,9 @@ class Measuring(ShapeTracker):
         sizes, extent = parts[0].note(Sizes), varying_extent(parts[0])
         source = sizes.shape.source if sizes else extent and extent.source
         if source and all(isinstance(usual_value(size), int) for size in leaves(parts[1])):
-            text = self.vm.text_of(self.vm.frame.scope.path)
-            is_asserted = node.operator == "==" and text.endswith("assert ", 0, node.start)
-            if is_asserted or (node.operator == "!=" and _TURNS_AWAY.match(text, node.end)):
-                self.steps.unconfirmed.add(source)
+            match self.vm.enclosing(self.vm.span(node))[-2], node.operator:
+                case (nodes.Assert(), "==") | (nodes.If(then=[nodes.Continue() | nodes.Raise(), *_]), "!="):
+                    self.steps.unconfirmed.add(source)
         return result
 
     def _size(self, owner: Value, dimension: int | None, result: Value, is_total: bool = False) -> Value:
@@ -129,19 +125,10 @@ class Measuring(ShapeTracker):
 
     def _unpacked(self, span: Span) -> int | None:
         """How many names the expression at `span` is unpacked into: `b, t, c = x.shape` shows the rank."""
-        function = self.vm.frame.function
-        key = Measuring, function and function.node
-        if key not in self.vm.cache:
-            self.vm.cache[key] = {
-                (node.value.start, node.value.end): len(target.items)
-                for node in nodes.walk(function.node.body if function else self.vm.module.body)
-                if isinstance(node, nodes.Assign) and node.value
-                for target in node.targets
-                if isinstance(target, nodes.Display)
-                and not any(isinstance(item, nodes.Starred) for item in target.items)
-            }
-        count: int | None = self.vm.cache[key].get((span.start, span.end))
-        return count
+        match self.vm.enclosing(span)[-2:]:
+            case [nodes.Assign(targets=[nodes.Display(items=items), *_]), _]:
+                return None if any(isinstance(item, nodes.Starred) for item in items) else len(items)
+        return None
 
 
 def _measured(shape: Shape | None, dimension: int | None, result: Value) -> Value:

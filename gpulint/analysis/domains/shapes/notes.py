@@ -107,10 +107,10 @@ class Sum(Fact):
 
 
 @dataclass(frozen=True)
-class Datum(Fact):
+class LoadedField(Fact):
     """Part of a record that a loop has loaded: a length, a time or a corner, if it bounds a slice."""
 
-    def joined(self, other: Datum | None) -> Datum | None:
+    def joined(self, other: LoadedField | None) -> LoadedField | None:
         return other
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from gpulint.analysis.domains.shapes.benchmarking import given_to
-from gpulint.analysis.domains.shapes.events import Recompiled, Source, Why
+from gpulint.analysis.domains.shapes.events import Cause, Recompiled, Source
 from gpulint.analysis.domains.shapes.notes import Extent, nested, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.launches import Launch, Launches
@@ -145,8 +145,8 @@ class Recompiling(ShapeTracker):
 
     def _is_an_offset(self, source: Source) -> bool:
         """A launcher that cuts its work into a few chunks meets the same offsets at each call."""
-        path, start, end = source.span
-        return source.why is Why.COUNTER and self.vm.text_of(path).count(",", start, end) > 1
+        counted = self.vm.enclosing(source.span)[-1:] if source.cause is Cause.COUNTER else []
+        return any(isinstance(one, nodes.Call) and len(one.arguments) > 2 for one in counted)
 
     def _keys(self, kernel: Function) -> Iterator[tuple[str, Span]]:
         """The arguments on which `triton.autotune` keys its choice, if it has one to make."""
@@ -167,8 +167,9 @@ class Recompiling(ShapeTracker):
     def _report(self, compiled: Compiled, call: Span, source: Source, name: str, is_shape: bool) -> None:
         if self.steps.changes_often(source):
             via, raises, literal = self.vm.via(), compiled.raises, compiled.literal
+            is_minor = compiled.tuner == "compile" and (source.is_schedule or not self.vm.loops)
             event = Recompiled(
-                compiled.tuner, compiled.span, call, source, name, is_shape, via, raises, literal
+                compiled.tuner, compiled.span, call, source, name, is_shape, via, raises, literal, is_minor
             )
             self._found.append((self.vm.tracker(Roots).start, event))
 

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.precision.table import short
-from gpulint.analysis.domains.shapes.events import Why
+from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import Axis, Extent, Mask, Shape, limit, shape_of, words
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.shapes.tensors import TensorShapes
@@ -46,10 +46,9 @@ from gpulint.source.text import Span
 _PIXELS = (Axis(0, -3), Axis(1, -2))  # height, width, channels
 _PLANES = (Axis(1, -2), Axis(2, -1))  # channels, height, width
 _TIME = (Axis(None, -1),)
-_TEXT = re.compile(r"\.(?:lower|upper|strip|split)\(\)\Z")
+_TEXT = ("lower", "upper", "strip", "split")
 _LINE = re.compile(r"(?:builtins\.open\(\)\[\]|builtins\.input\(\)|sys\.stdin\[\])(?:\.\w*(?:strip|er)\(\))*")
 _IMAGES = "pixel_values"
-_AS_ROWS = re.compile(r"\s*\.reshape\(+\[?-1, ?\d\W")
 _AXES = {
     "images": _PIXELS,
     "image_tensors": _PLANES,
@@ -168,15 +167,22 @@ class Samples(ShapeTracker):
             return None
         if any(keyword in words("files", "lengths") for keyword in call.keywords) or len(call.arguments) > 2:
             return result
-        if kind == "raw" and not _AS_ROWS.match(self.vm.text_of(call.span.path), call.span.end):
+        if kind == "raw" and not self._is_cut_into_rows(call.span):
             return None  # only a list of points is sure to have no set size
         axes = _AXES.get(kind, _TIME)
-        source = self.steps.source(call.span, Why.FILE, is_image=axes is not _TIME)
+        source = self.steps.source(call.span, Cause.FILE, is_image=axes is not _TIME)
         loaded = result.items.members[0] if isinstance(result, Sequence) else result
         data = noted(loaded, self.steps.varying(source, axes, per_sample=True))
         if kind in ("audio", "rate_and_audio"):
             return sequence("tuple", [data, Scalar()] if kind == "audio" else [Scalar(), data])
         return sequence("tuple", [data, UNKNOWN, UNKNOWN]) if kind == "videos" else data
+
+    def _is_cut_into_rows(self, span: Span) -> bool:
+        match self.vm.enclosing(span)[-3:]:
+            case [nodes.Call(arguments=[first, *rest]), nodes.Attribute(name="reshape"), _]:
+                sizes = getattr(first.value, "items", [first.value, *rest])
+                return len(sizes) == 2 and self.vm.spelling(sizes[0]) == "-1"
+        return False
 
     def iterated(self, source: Value, element: Value, span: Span) -> Value:
         if not isinstance(source, External) or not source.made_by:
@@ -184,7 +190,7 @@ class Samples(ShapeTracker):
         if source.name in words("datasets", "wrappers") and source.made_by.arguments:
             return self.vm.element(leaves(source.made_by.arguments[0])[0], span)
         if source.name.startswith("torch_geometric.") and _gives_ragged_graphs(source.made_by):
-            graphs = self.steps.varying(self.steps.source(source.made_by.span, Why.PACKED), [Axis(0)])
+            graphs = self.steps.varying(self.steps.source(source.made_by.span, Cause.PACKED), [Axis(0)])
             return noted(element, graphs)
         return self._sample(source, span) or element
 
@@ -198,9 +204,10 @@ class Samples(ShapeTracker):
             isinstance(member, nodes.Call)
             and nodes.path_of(member.callee).endswith((".get", ".index", "ord"))
         )
-        is_text = _TEXT.search(self.vm.text(node.clauses[0].source)) or _LINE.fullmatch(name)
+        method = nodes.callee_or_self(node.clauses[0].source)
+        is_text = (isinstance(method, nodes.Attribute) and method.name in _TEXT) or _LINE.fullmatch(name)
         if is_lookup and is_text and not isinstance(text, Constant):
-            source = self.steps.source(loop.span, Why.TOKENS)
+            source = self.steps.source(loop.span, Cause.TOKENS)
             result.notes += (self.steps.varying(source, [Axis(0, -1)], self.steps.is_per_sample()),)
 
     def _sample(self, dataset: External, span: Span) -> Value | None:
@@ -208,11 +215,13 @@ class Samples(ShapeTracker):
         made, positions = dataset.made_by, table("shapes")["datasets"]["images"]
         item = External(dataset.name + "[]", dataset, made)
         if made and package == "torchaudio.datasets" and name in words("datasets", "audio"):
-            wave = self.steps.varying(self.steps.source(made.span, Why.FILE), [Axis(1, -1)], per_sample=True)
+            wave = self.steps.varying(
+                self.steps.source(made.span, Cause.FILE), [Axis(1, -1)], per_sample=True
+            )
             return sequence("tuple", [noted(item, wave)], exact=False)
         if not (made and package.startswith("torchvision.datasets") and name in positions):
             return None
-        source = self.steps.source(made.span, Why.FILE, is_image=True)
+        source = self.steps.source(made.span, Cause.FILE, is_image=True)
         shape: Shape | None = self.steps.varying(source, _PIXELS, per_sample=True)
         for transform in made.get(positions[name], "transform"), made.keywords.get("transforms"):
             if transform and not is_none(transform):
@@ -285,7 +294,7 @@ class Samples(ShapeTracker):
         if name in words("transforms", "resizing") or name in words("transforms", "fixing"):
             return tensors.resized(settings.get(4, "size") or size or UNKNOWN)
         if name in words("transforms", "random"):
-            source = self.steps.source(settings.span, Why.RANDOM, is_image=True)
+            source = self.steps.source(settings.span, Cause.RANDOM, is_image=True)
             return self.steps.varying(
                 source, shape.axes if shape and shape.source else [Axis()], per_sample=True
             )
@@ -323,14 +332,16 @@ class Samples(ShapeTracker):
         is_batch = "return_tensors" in settings.keywords or settings.span != span or bool(padding)
         axis = Axis(1, -1) if is_batch else Axis(0, -1)
         return self.steps.varying(
-            self.steps.source(settings.span, Why.TOKENS), [axis], self.steps.is_per_sample()
+            self.steps.source(settings.span, Cause.TOKENS), [axis], self.steps.is_per_sample()
         )
 
 
 def _without_tokens(images: Value) -> Value:
     """A processor pads its texts to the longest, and scales its images to one size."""
     shape = images.note(Shape)
-    return with_shape(images, None) if shape and shape.source and shape.source.why is Why.TOKENS else images
+    return (
+        with_shape(images, None) if shape and shape.source and shape.source.cause is Cause.TOKENS else images
+    )
 
 
 def _gives_ragged_graphs(loader: Call) -> bool:

@@ -2,33 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpulint.analysis.domains.shapes.events import Source, Why
+from gpulint.analysis.domains.shapes.events import Cause, Source
 from gpulint.analysis.domains.shapes.notes import Axis, Extent, Shape, words
-from gpulint.analysis.domains.switches import relevance
-from gpulint.analysis.domains.switches.runners import imagined_loop
+from gpulint.analysis.domains.switches.runners import implicit_loop
 from gpulint.analysis.domains.switches.writes import Switches
-from gpulint.analysis.facts import Facts
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import UNKNOWN, Call, External, Function, Tensor, Value, leaves
-from gpulint.knowledge import table
-from gpulint.source.project import Project
 from gpulint.source.python import nodes
-from gpulint.source.search import matches
 from gpulint.source.text import Span
-
-_OPTIMIZER_LOOP = re.compile(r"""for .*(?:\.param_groups|\[["']params["']\])""")
-
-
-def _may_tune(project: Project, path: str) -> bool:
-    tuners = f"{relevance.pattern('tuning')}|{table('shapes')['text']['tuners']}"
-    return matches(tuners, project.text_or_empty(path)) or bool(project.mentioning(tuners, ".py"))
 
 
 def _handles_requests(vm: Machine, function: Function) -> bool:
@@ -42,12 +29,7 @@ def _handles_requests(vm: Machine, function: Function) -> bool:
     return False
 
 
-class ShapeTracker(relevance.SwitchTracker):
-    @classmethod
-    def applies(cls, facts: Facts) -> bool:
-        is_rocm = facts.target.platform == "rocm"
-        return super().applies(facts) and (is_rocm or facts.project.derived(_may_tune, facts.path))
-
+class ShapeTracker(Tracker):
     @property
     def steps(self) -> Steps:
         return self.vm.tracker(Steps)
@@ -72,7 +54,7 @@ class Steps(ShapeTracker):
         self._unseen = []
         if function and (classes.is_step(vm, function) or _handles_requests(vm, function)):
             span = Span(vm.facts.path, function.node.start, function.node.start)
-            self._unseen = [imagined_loop(vm, span)]
+            self._unseen = [implicit_loop(vm, span)]
 
     def called(self, call: Call, result: Value) -> Value:
         if call.name == "torch.utils.data.DataLoader":
@@ -102,9 +84,9 @@ class Steps(ShapeTracker):
         in_dataset = any(frame.function and frame.function.node.name == "__getitem__" for frame in frames)
         return in_dataset or (bool(loops) and isinstance(loops[-1].node, nodes.Comprehension))
 
-    def source(self, span: Span, why: Why, is_image: bool = False) -> Source:
+    def source(self, span: Span, cause: Cause, is_image: bool = False) -> Source:
         loop = self.loops[-1].span if self.loops else None
-        return Source(span, why, self.vm.tracker(Switches).worlds.path, loop, is_image)
+        return Source(span, cause, self.vm.tracker(Switches).states.path, loop, is_image)
 
     def varying(self, source: Source, axes: Iterable[Axis], per_sample: bool = False) -> Shape:
         return Shape(source, frozenset(axes), per_sample, born=self.vm.steps)
@@ -123,13 +105,14 @@ class Steps(ShapeTracker):
             return False
         source = loop.source or UNKNOWN
         are_parameters = any(isinstance(one, Tensor) and one.registered for one in leaves(source))
-        return not are_parameters and not _OPTIMIZER_LOOP.match(
-            self.vm.text_of(loop.span.path), loop.span.start
+        is_optimizer = isinstance(loop.node, nodes.For) and self.vm.uses(
+            loop.node.source, '.param_groups "params'
         )
+        return not are_parameters and not is_optimizer
 
     def changes_often(self, source: Source) -> bool:
         """At a tuner: a size that is drawn once for a whole inner loop pays for its search."""
         loops = [loop.span for loop in self.outer_loops() if self._is_over_steps(loop)]
-        if source.why in (Why.RANDOM, Why.COUNTER) and source.loop in loops:
+        if source.cause in (Cause.RANDOM, Cause.COUNTER) and source.loop in loops:
             return source.loop == loops[-1]
         return bool(self.outer_loops())

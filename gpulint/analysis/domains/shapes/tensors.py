@@ -8,11 +8,11 @@ from dataclasses import replace
 from gpulint.analysis.domains.precision.magnitudes import Magnitude, set_note
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes import axes
-from gpulint.analysis.domains.shapes.events import Why
+from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import (
     Axis,
-    Datum,
     Extent,
+    LoadedField,
     Mask,
     Shape,
     Sum,
@@ -113,7 +113,7 @@ class TensorShapes(ShapeTracker):
     def of_data(self, data: Value) -> Shape | None:
         for inner, depth in nested(data):
             shape = shape_of(inner)
-            is_text = shape and shape.source and shape.source.why is Why.TOKENS
+            is_text = shape and shape.source and shape.source.cause is Cause.TOKENS
             if is_text and isinstance(inner, Sequence) and len(inner.items.members) > 1:
                 return None  # it has been added to since, perhaps up to a fixed length
             if shape and depth and shape.per_sample:
@@ -154,11 +154,11 @@ class TensorShapes(ShapeTracker):
                 cut = self.steps.sized_by(extent, [axis_at(dimension)])
                 return replace(cut, fills=True) if is_none(part.bounds[1]) else cut  # the rest of the axis
             if isinstance(part, Slice) and _is_cut_by_data(part) and self.steps.is_repeated(span):
-                source = self.steps.source(span, Why.SELECTION)
+                source = self.steps.source(span, Cause.SELECTION)
                 return self.steps.varying(source, [axis_at(dimension)], self.steps.is_per_sample())
             is_mask = part.dtype == "bool" if isinstance(part, Tensor) else part.note(Mask)
             if is_mask and self.steps.outer_loops():
-                return self.steps.varying(self.steps.source(span, Why.SELECTION), [axis_at(dimension)])
+                return self.steps.varying(self.steps.source(span, Cause.SELECTION), [axis_at(dimension)])
             if isinstance(part, Tensor) and (rows := varying_shape([part])):
                 return (
                     rows.moved(lambda axis: Axis(axis.front))
@@ -175,14 +175,14 @@ class TensorShapes(ShapeTracker):
             name == "where" and len(call.values()) == 1
         )
         if is_selecting and self.steps.outer_loops():
-            return self.steps.varying(self.steps.source(call.span, Why.SELECTION), [Axis(0)])
+            return self.steps.varying(self.steps.source(call.span, Cause.SELECTION), [Axis(0)])
         shape = shape_of(operation.inputs[0]) if operation.inputs else None
         if row and row.mixing == "elementwise" and row.rank == "broadcast":
             shapes = [shape_of(one) for one in operation.inputs]
             return next((one for one in shapes if one and one.source), shape)
         if name == "repeat_interleave" and self._repeats_by_data(call):
             axis = axis_at(integer(call.get(2, "dim") or Constant(0)))
-            return self.steps.varying(self.steps.source(call.span, Why.SELECTION), [axis])
+            return self.steps.varying(self.steps.source(call.span, Cause.SELECTION), [axis])
         if name == "unbind" and shape:
             gone = integer(call.get(1, "dim") or Constant(0))
             return shape.moved(lambda axis: axis.shifted(gone, -1) if axis.is_at(gone) is False else None)
@@ -298,7 +298,7 @@ class TensorShapes(ShapeTracker):
             ):
                 return None
             axis = Axis(1 if literal(call.get(1, "batch_first")) else 0)
-            return steps.varying(steps.source(call.span, Why.LONGEST), [axis])
+            return steps.varying(steps.source(call.span, Cause.LONGEST), [axis])
         dimension = integer(call.get(1, "dim") or call.get(None, "axis") or Constant(0))
         if name == "stack":
             if shape and shape.per_sample and is_batch:
@@ -307,14 +307,16 @@ class TensorShapes(ShapeTracker):
         if any(one and one.fills for one in shapes):
             return steps.fixed()
         # A sample and the padding that takes it to the longest of its batch.
-        shape = next((one for one in shapes if one and one.source and one.source.why is Why.LONGEST), shape)
+        shape = next(
+            (one for one in shapes if one and one.source and one.source.cause is Cause.LONGEST), shape
+        )
         if shape and shape.per_sample and is_batch:
             is_along = any(axis.is_at(dimension) for axis in shape.axes)
             return replace(shape, per_sample=False) if is_along and steps.is_repeated(call.span) else None
         # Samples that were given an axis of their own to be joined along are stacked, not packed.
         is_stacked = any(isinstance(one, Tensor) and one.storage in self._lifted for one in members)
         if shape is None and is_batch and steps.is_collating(call.span) and not is_stacked:
-            return steps.varying(steps.source(call.span, Why.PACKED), [axis_at(dimension)])
+            return steps.varying(steps.source(call.span, Cause.PACKED), [axis_at(dimension)])
         return shape
 
 
@@ -334,7 +336,7 @@ def _coarse_pair(sizes: Many[Value]) -> list[tuple[int, Extent]]:
 def _is_cut_by_data(part: Slice) -> bool:
     """`[:length]` or `[start:end]`, with bounds that came with the sample."""
     lower, upper, _ = part.bounds
-    is_data = [bound.note(Datum) is not None and bound.note(Extent) is None for bound in (lower, upper)]
+    is_data = [bound.note(LoadedField) is not None and bound.note(Extent) is None for bound in (lower, upper)]
     return is_data[1] and (is_data[0] or isinstance(lower, Constant)) and upper.note(Sum) is None
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from operator import gt, lt
 from typing import Any
 
-from gpulint.analysis.domains.switches.events import Conditions, Question
+from gpulint.analysis.domains.switches.events import Conditions, Predicate
 from gpulint.analysis.domains.switches.options import Option, subject, usual_value
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     UNKNOWN,
     Constant,
@@ -46,19 +46,19 @@ class Choice(Fact):
 
 
 def agree(first: Conditions, second: Conditions) -> bool:
-    for question, answer in second:
-        if (question, not answer) in first:
+    for predicate, answer in second:
+        if (predicate, not answer) in first:
             return False
-        if answer and question.equals:
-            rivals = (other for other, holds in first if holds and other.subject == question.subject)
-            if any(other.equals not in (None, question.equals) for other in rivals):
+        if answer and predicate.equals:
+            rivals = (other for other, holds in first if holds and other.subject == predicate.subject)
+            if any(other.equals not in (None, predicate.equals) for other in rivals):
                 return False
     return True
 
 
 def is_unusual(conditions: Conditions) -> bool:
     """Whether it takes an option that is not at its default."""
-    return any(question.usually is (not answer) for question, answer in conditions)
+    return any(predicate.usually is (not answer) for predicate, answer in conditions)
 
 
 def constants(value: Value) -> Cases | None:
@@ -73,14 +73,14 @@ def truths(value: Value) -> Cases:
     if (cases := constants(value)) is not None:
         return tuple((bool(constant), conditions) for constant, conditions in cases)
     option = value.note(Option)
-    return _either_way(Question(subject(value), None, bool(option.default) if option else None))
+    return _either_way(Predicate(subject(value), None, bool(option.default) if option else None))
 
 
-def _either_way(question: Question) -> Cases:
-    return tuple((answer, frozenset({(question, answer)})) for answer in (True, False))
+def _either_way(predicate: Predicate) -> Cases:
+    return tuple((answer, frozenset({(predicate, answer)})) for answer in (True, False))
 
 
-class Choices(SwitchTracker):
+class Choices(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._tested: dict[nodes.Node, Value] = {}
@@ -123,9 +123,9 @@ def _combined(operator: str, left: Cases, right: Cases) -> Cases:
     for answer, first in left:
         if answer is not decisive:
             cases += [(other, first | second) for other, second in right if agree(first, second)]
-    # The whole is a question too, as the cases of one outcome may share no condition.
+    # The whole is a predicate too, as the cases of one outcome may share no condition.
     usual = {bool(answer) for answer, conditions in cases if not is_unusual(conditions)}
-    whole = Question((operator, hash(left), hash(right)), None, usual.pop() if len(usual) == 1 else None)
+    whole = Predicate((operator, hash(left), hash(right)), None, usual.pop() if len(usual) == 1 else None)
     if len(cases) > _MOST_CASES:
         return _either_way(whole)
     return tuple((answer, conditions | {(whole, bool(answer))}) for answer, conditions in cases)
@@ -157,7 +157,7 @@ def _compared(operator: str, left: Value, right: Value) -> Cases | None:
         is_known = isinstance(usual, int | float) and isinstance(right.value, int | float)
         usually = order(usual, right.value) if is_known else None
         return _negated(
-            _either_way(Question((subject(left), order, right.value), None, usually)), is_opposite
+            _either_way(Predicate((subject(left), order, right.value), None, usually)), is_opposite
         )
     if isinstance(left, Constant):
         left, right = right, left
@@ -170,7 +170,7 @@ def _compared(operator: str, left: Value, right: Value) -> Cases | None:
     else:
         option = left.note(Option)
         usually = option.default == right.value if option else None
-        equal = _either_way(Question(subject(left), (right.value,), usually))
+        equal = _either_way(Predicate(subject(left), (right.value,), usually))
     return _negated(equal, operator in ("!=", "is not"))
 
 
@@ -180,9 +180,9 @@ def _negated(cases: Cases, is_wanted: bool = True) -> Cases:
 
 def _contained(member: Value, container: Value) -> Cases:
     if isinstance(container, External) and container.name == "os.environ":
-        return _either_way(Question(("os.environ", literal(member)), None, False))
+        return _either_way(Predicate(("os.environ", literal(member)), None, False))
     words = tuple(map(literal, leaves(container)))
     if None in words or not words:
-        return _either_way(Question((subject(container), literal(member) or subject(member))))
+        return _either_way(Predicate((subject(container), literal(member) or subject(member))))
     usually = usual_value(member) in words if member.note(Option) else None
-    return _either_way(Question((subject(member), words), None, usually))
+    return _either_way(Predicate((subject(member), words), None, usually))

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from gpulint.analysis.domains.switches.choices import is_unusual
 from gpulint.analysis.domains.switches.events import BothOn
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.domains.switches.roots import Roots
-from gpulint.analysis.domains.switches.worlds import Worlds
+from gpulint.analysis.domains.switches.states import SwitchStates
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model.operations import Operation
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, Value, accelerator_among
 
 
-class Conflicts(SwitchTracker):
-    _checked: Worlds | None = None
+class Conflicts(Tracker):
+    _checked: SwitchStates | None = None
 
     def entry_started(self, entry: Entry) -> None:
         self._checked = None
@@ -31,20 +30,20 @@ class Conflicts(SwitchTracker):
         self._check()
 
     def _check(self) -> None:
-        worlds, target = self.vm.tracker(Switches).worlds, self.vm.facts.target
-        if worlds is self._checked:
+        states, target = self.vm.tracker(Switches).states, self.vm.facts.target
+        if states is self._checked:
             return
-        self._checked = worlds
-        for world in worlds.members:
-            benchmark = world.setting("benchmark", target)
-            wishes = (world.stored(slot) for slot in ("deterministic", "algorithms"))
-            determinism = next((wish for wish in wishes if wish.on), None)
+        self._checked = states
+        for state in states.members:
+            benchmark = state.setting("benchmark", target)
+            requests = (state.stored(slot) for slot in ("deterministic", "algorithms"))
+            determinism = next((request for request in requests if request.on), None)
             if not (benchmark.on and determinism):
                 continue
             # Whoever asks for benchmarking by an option of its own can leave that option off.
             own = benchmark.when - determinism.when
             is_tied = benchmark.guessed and determinism.guessed and benchmark.when == determinism.when
-            if is_tied or not (benchmark.guessed or is_unusual(own - worlds.path)):
+            if is_tied or not (benchmark.guessed or is_unusual(own - states.path)):
                 self._report(BothOn(benchmark, determinism))
 
     def _report(self, event: BothOn) -> None:

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
-from gpulint.analysis.domains.switches.worlds import Worlds
+from gpulint.analysis.domains.switches.states import SwitchStates
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, Instance, Pending, Value
 from gpulint.source.text import Span
 
 
-class OpenContexts(SwitchTracker):
+class OpenContexts(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._inside: list[Worlds] = []
+        self._inside: list[SwitchStates] = []
 
     def pause(self, _: Value | None = None) -> bool:
         """Marks the point, within `run_until_paused`, at which the wrapped code would run."""
-        self._inside.append(self.vm.tracker(Switches).worlds)
+        self._inside.append(self.vm.tracker(Switches).states)
         return True
 
     def run_until_paused(self, run: Callable[[], object]) -> None:
@@ -27,9 +27,9 @@ class OpenContexts(SwitchTracker):
         outer, self._inside = self._inside, []
         run()
         inside, self._inside = self._inside, outer
-        for index, worlds in enumerate(inside):
+        for index, states in enumerate(inside):
             switches = self.vm.tracker(Switches)
-            switches.worlds = switches.worlds.joined(worlds) if index else worlds
+            switches.states = switches.states.joined(states) if index else states
 
     def called(self, call: Call, result: Value) -> Value:
         manager = call.get(0)

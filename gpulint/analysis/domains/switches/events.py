@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpulint.source.text import Span
 
 
-class Question(NamedTuple):
+class Predicate(NamedTuple):
     """Something that the program tests and the source does not decide."""
 
     subject: Hashable
@@ -17,7 +17,7 @@ class Question(NamedTuple):
     usually: bool | None = None  # the answer when options are left at their defaults
 
 
-Conditions = frozenset[tuple[Question, bool]]
+Conditions = frozenset[tuple[Predicate, bool]]
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from gpulint.analysis.domains.switches.contexts import OpenContexts
 from gpulint.analysis.domains.switches.imports import Imports
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.domains.switches.roots import Roots, is_test
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import (
     FALSE,
     TRUE,
@@ -39,8 +37,8 @@ from gpulint.analysis.model.values import (
     noted,
 )
 from gpulint.analysis.torch import modules
+from gpulint.index import Role
 from gpulint.source.python import nodes
-from gpulint.source.python.imports import is_test_file
 from gpulint.source.text import Span
 from gpulint.source.walk import ancestors
 
@@ -55,10 +53,6 @@ _HOOKS = (
 )
 _MODULE_SETUP = ("setUpModule", "setup_module", "setup_function")
 _CLASS_SETUP = ("setUpClass", "setup_class", "run", "setUp", "setup_method")
-_TF32_HARDWARE = re.compile(r"(?i)(?:capability\(.*?\)(?:\[0\])?|major)\s*(?:>=\s*\(?8|>\s*\(?7)|tf32")
-_CALLS_RUN = re.compile(r"super\(.*\)\.run\(")
-_NAMES_A_GPU = re.compile(r"[\"']cuda")
-_AUTOUSE = re.compile(r"autouse\s*=\s*True")
 
 
 @dataclass(frozen=True)
@@ -66,9 +60,10 @@ class Combination(Fact):
     best: tuple[Value, ...]
 
 
-class Harness(SwitchTracker):
+class Harness(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
+        self._is_test_file = vm.index.role(vm.facts.path) is Role.TEST
         self._instance: Instance | None = None
         self._fixtures: dict[str, Value] = {}  # of the present test
         self._awaited: Function | None = None  # a test that has not been set up yet
@@ -81,7 +76,7 @@ class Harness(SwitchTracker):
 
     @cached_property
     def _conftests(self) -> list[LazyScope]:
-        files = self._above("conftest.py") if is_test_file(self.vm.facts.path) else []
+        files = self._above("conftest.py") if self._is_test_file else []
         scopes = (names.module_scope(self.vm, file) for file in files)
         return [scope for scope in scopes if scope]
 
@@ -95,7 +90,7 @@ class Harness(SwitchTracker):
             for hook in _HOOKS:
                 if hook in conftest.bindings:
                     self._run(names.member(self.vm, conftest, hook), [Opaque()], top)
-        if is_test_file(top.path):
+        if self._is_test_file:
             for package in self._above("__init__.py"):
                 self.vm.tracker(Imports).run(package, top)
 
@@ -127,10 +122,12 @@ class Harness(SwitchTracker):
         for name in _CLASS_SETUP if instance else ():
             assert instance
             method = classes.member_of(vm, instance.of, name)
-            if name != "run" or (isinstance(method, Function) and _CALLS_RUN.search(_text_of(vm, method))):
+            if name != "run" or (
+                isinstance(method, Function) and {".super", ".run"} <= vm.features(method.node)
+            ):
                 self._run(method, [instance], call.span)
         if self._skips_tf32_hardware(function):
-            vm.tracker(Switches).lose_track(call.span, "a skip")
+            vm.tracker(Switches).forget_tf32(call.span, "a skip")
         for parameter in function.node.parameters[instance is not None :]:
             self._fixture(parameter.name, call.span)
 
@@ -143,19 +140,25 @@ class Harness(SwitchTracker):
 
     def _on_gpu(self, mixin: Class) -> Class | None:
         """The class of this file that inherits these tests and names a GPU for them."""
-        vm, text = self.vm, self.vm.text_of(self.vm.facts.path)
+        vm = self.vm
         for node in vm.module.body:
             if isinstance(node, nodes.Class) and mixin.node.name in map(nodes.path_of, node.bases):
-                settings = (text[one.start : one.end] for one in node.body if isinstance(one, nodes.Assign))
+                settings = (one for one in node.body if isinstance(one, nodes.Assign))
                 cls = names.member(vm, vm.top_level, node.name)
-                if isinstance(cls, Class) and any(map(_NAMES_A_GPU.search, settings)):
+                if isinstance(cls, Class) and any(vm.uses(one, '"cuda*') for one in settings):
                     return cls
         return None
 
     def _skips_tf32_hardware(self, function: Function) -> bool:
-        node = function.node
-        text = "\n".join(map(self.vm.text, (*node.decorators, *node.body[:3])))
-        return ("skip" in text or "xfail" in text) and _TF32_HARDWARE.search(text) is not None
+        vm, start = self.vm, (*function.node.decorators, *function.node.body[:3])
+        return any(
+            vm.uses(one, ".skip* .xfail") and any(map(self._asks_for_tf32, nodes.walk(one))) for one in start
+        )
+
+    def _asks_for_tf32(self, node: nodes.Node) -> bool:
+        if isinstance(node, nodes.Comparison) and node.operator in (">", ">="):
+            return self.vm.uses(node.left, ".get_device_capability .major")
+        return isinstance(node, nodes.Call) and "tf32" in nodes.path_of(node.callee).lower()
 
     def called(self, call: Call, result: Value) -> Value:
         """Each factor keeps its own best value, so that `_best_case` need not see every combination."""
@@ -187,7 +190,7 @@ class Harness(SwitchTracker):
         for arguments in self._marks(function, "parametrize"):
             if len(arguments) > 1:
                 spelt, cases = map(self.vm.evaluate, arguments[:2])
-                words = re.findall(r"\w+", " ".join(str(literal(one)) for one in leaves(spelt)))
+                words = " ".join(str(literal(one)) for one in leaves(spelt)).replace(",", " ").split()
                 yield from zip(words, _best_case(cases, len(words)), strict=True)
         for node in function.node.decorators:  # `parameterized.expand`
             if isinstance(node, nodes.Call) and node.arguments and "expand" in nodes.path_of(node.callee):
@@ -204,17 +207,11 @@ class Harness(SwitchTracker):
         return [*self._conftests, self.vm.top_level, *bodies]
 
     def _automatic_fixtures(self) -> Iterator[str]:
-        for scope in self._scopes():
-            key = _AUTOUSE, scope
-            if key not in self.vm.cache:
-                text = self.vm.text_of(scope.path)
-                self.vm.cache[key] = [
-                    node.name
-                    for node in scope.body
-                    if isinstance(node, nodes.Function)
-                    and any(_AUTOUSE.search(text, one.start, one.end) for one in node.decorators)
-                ]
-            yield from self.vm.cache[key]
+        for node in (node for scope in self._scopes() for node in scope.body):
+            if isinstance(node, nodes.Function) and any(
+                self.vm.uses(one, "autouse=True") for one in node.decorators
+            ):
+                yield node.name
 
     def _fixture(self, name: str, span: Span) -> Value:
         if name not in self._fixtures:
@@ -253,10 +250,6 @@ class Harness(SwitchTracker):
             lambda: results.append(vm.run_function(function, call, at_yield))
         )
         return results[0]
-
-
-def _text_of(vm: Machine, function: Function) -> str:
-    return vm.text_of(function.scope.path)[function.node.start : function.node.end]
 
 
 def _best_case(cases: Value, width: int) -> tuple[Value, ...]:

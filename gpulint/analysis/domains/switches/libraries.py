@@ -9,17 +9,17 @@ from dataclasses import replace
 from gpulint.analysis.domains.switches import table
 from gpulint.analysis.domains.switches.choices import ALWAYS, truths
 from gpulint.analysis.domains.switches.events import Conditions, Setting
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.domains.switches.table import LibraryRow
 from gpulint.analysis.domains.switches.writes import Switches, Variable, is_guess
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import FALSE, TRUE, Call, Constant, External, Mapping, Value, is_none
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_REQUIREMENTS = ("requirements.txt", "pyproject.toml", "setup.py", "setup.cfg", "environment.yml")
+_REQUIREMENTS = ("requirements.txt", "pyproject.toml", "setup.cfg", "environment.yml")
 
 
-class Libraries(SwitchTracker):
+class Libraries(Tracker):
     def imported(self, statement: nodes.Import, span: Span) -> None:
         package = "" if statement.level else statement.module.partition(".")[0]
         rows = table.libraries("imports").get(package)

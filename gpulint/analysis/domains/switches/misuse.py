@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-import re
+from itertools import pairwise
 
 from gpulint.analysis.domains.switches import table
 from gpulint.analysis.domains.switches.choices import constants
@@ -15,13 +15,11 @@ from gpulint.analysis.domains.switches.events import (
     RaisingRead,
     Setting,
 )
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.domains.switches.roots import Roots
+from gpulint.analysis.domains.switches.states import SwitchState
 from gpulint.analysis.domains.switches.table import SwitchRow
-from gpulint.analysis.domains.switches.worlds import World
 from gpulint.analysis.domains.switches.writes import FLAGS, Switches
-from gpulint.analysis.model import names
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, External, Value, literal
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
@@ -31,11 +29,11 @@ from gpulint.target import Target
 _MATMUL, _CUDNN = "torch.backends.cuda.matmul.allow_tf32", "torch.backends.cudnn.allow_tf32"
 _PRECISION = "torch.get_float32_matmul_precision"
 _STRICT_OWNERS = ("torch.backends.cuda.matmul", "torch.backends.cudnn.conv")
+_CATCHING = ".suppress .raises .assertRaises*"
 _LENIENT_OWNERS = ("torch", "torch.cuda", "torch.backends", "torch.backends.cuda", "torch.backends.cudnn")
-_COMPARISON = re.compile(r"([\w.]+)\s*==\s*[\w\"']+")
 
 
-class Misuse(SwitchTracker):
+class Misuse(Tracker):
     def entry_started(self, entry: Entry) -> None:
         if entry.function is None:
             self.vm.tracker(Switches).listeners.append(self._check_value)
@@ -59,22 +57,26 @@ class Misuse(SwitchTracker):
         elif written in table.switches("attribute"):
             if vm.tracker(Switches).is_too_new(written) and not vm.guards and not self._is_caught(span):
                 vm.facts.add(NoEffect(span, "too new", written, vm.via()))
-        elif not self._is_probed(name, span) and (meant := _meant(owner.name, name)):
+        elif not self._is_probed(name) and (meant := _meant(owner.name, name)):
             raises = owner.name not in (*_LENIENT_OWNERS, "torch.backends.cudnn.rnn")
             vm.facts.add(Misspelt(span, written, meant, raises, vm.via()))
 
-    def _is_probed(self, name: str, span: Span) -> bool:
+    def _is_probed(self, name: str) -> bool:
         """Code that asks whether an attribute exists knows that it may not."""
-        return any("hasattr" in text and name in text for text, _ in self.vm.guards)
+        return any({".hasattr", f'"{name}'} <= self.vm.features(test) for test, _ in self.vm.tests_passed())
 
     def discarded(self, value: Value, span: Span) -> None:
         vm = self.vm
         if isinstance(value, External) and value.name == FLAGS + "()":
             vm.facts.add(NoEffect(span, "not entered", FLAGS, vm.via()))
-        elif compared := _COMPARISON.fullmatch(vm.text_of(span.path), span.start, span.end):
-            spelling = names.external_name(vm, vm.frame.scope, nodes.Name(0, 0, compared[1]))
-            if spelling in table.switches("attribute"):
-                vm.facts.add(NoEffect(span, "compared", spelling, vm.via()))
+
+    def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
+        name = parts[0].name if parts and isinstance(parts[0], External) else ""
+        if name in table.switches("attribute"):
+            match self.vm.enclosing(span := self.vm.span(node))[-2:]:
+                case [nodes.Evaluate(), nodes.Comparison(operator="==")]:
+                    self.vm.facts.add(NoEffect(span, "compared", name, self.vm.via()))
+        return result
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         if name == "allow_tf32" and isinstance(owner, External):
@@ -104,49 +106,46 @@ class Misuse(SwitchTracker):
         vm = self.vm
         if spelling not in (_MATMUL, _CUDNN, _PRECISION) or vm.tracker(Switches).is_too_new("fp32_precision"):
             return
-        for world in vm.tracker(Switches).worlds.members:
-            cause = self._disagreement(spelling, world)
-            if cause and not self._is_caught(span) and not _is_for_other_releases(vm.guards):
+        for state in vm.tracker(Switches).states.members:
+            cause = self._disagreement(spelling, state)
+            if cause and not self._is_caught(span) and not self._is_for_other_releases():
                 vm.tracker(Roots).report(RaisingRead(span, spelling, cause, vm.via()))
                 return
 
-    def _disagreement(self, spelling: str, world: World) -> Setting | None:
-        general = world.slots.get("cuda_all") or world.slots.get("all")
+    def _disagreement(self, spelling: str, state: SwitchState) -> Setting | None:
+        general = state.slots.get("cuda_all") or state.slots.get("all")
         if spelling == _CUDNN:
             version = self.vm.facts.target.torch_version
             newest = Target(version or (2, 13))
-            old = world.stored("old_cudnn")
-            news: list[Setting | None] = [world.setting(one, newest) for one in ("conv", "rnn")]
-            if world.stored("cudnn").on is False or "nvidia_tf32" in world.slots:
+            old = state.stored("old_cudnn")
+            news: list[Setting | None] = [state.setting(one, newest) for one in ("conv", "rnn")]
+            if state.stored("cudnn").on is False or "nvidia_tf32" in state.slots:
                 return None  # these hide what is stored
         else:
-            own = world.slots.get("matmul")
-            old, news = world.stored("old_matmul"), [own if own and not own.inherits else general or own]
+            own = state.slots.get("matmul")
+            old, news = state.stored("old_matmul"), [own if own and not own.inherits else general or own]
             if spelling == _PRECISION:  # it looks at the CPU's setting too, and minds only a `tf32`
-                on_cpu = world.slots.get("onednn") or world.slots.get("all")
+                on_cpu = state.slots.get("onednn") or state.slots.get("all")
                 news = [new for new in (*news, on_cpu) if new and new.on]
         return next((new for new in news if new and {new.on, old.on} == {True, False}), None)
 
     def _is_caught(self, span: Span) -> bool:
         for place in span, *self.vm.via():
-            scope = names.module_scope(self.vm, place.path)
-            around = [one for one in scope.body if one.start <= place.start < one.end] if scope else []
-            for node in nodes.walk(around):
-                if isinstance(node, nodes.Try) and node.handlers and node.body:
-                    if node.body[0].start <= place.start < node.body[-1].end:
-                        return True
-                elif isinstance(node, nodes.With) and node.start <= place.start < node.end:
-                    callee = node.manager.callee if isinstance(node.manager, nodes.Call) else None
-                    if re.search(r"(?i)suppress|raises", nodes.path_of(callee)):
-                        return True
+            for node, inner in pairwise(self.vm.enclosing(place)):
+                if isinstance(node, nodes.Try) and node.handlers and inner in node.body:
+                    return True
+                if isinstance(node, nodes.With) and self.vm.uses(node.manager, _CATCHING):
+                    return True
         return False
 
-
-def _is_for_other_releases(guards: frozenset[tuple[str, bool]]) -> bool:
-    """Under a test of the version, the two APIs are used on different installations."""
-    return any(
-        "version" in text.lower() or ("fp32_precision" in text and not holds) for text, holds in guards
-    )
+    def _is_for_other_releases(self) -> bool:
+        """Under a test of the version, the two APIs are used on different installations."""
+        vm, tests = self.vm, self.vm.tests_passed()
+        if any(not holds and vm.uses(test, '"fp32_precision') for test, holds in tests):
+            return True
+        return bool(tests) and any(
+            "version" in each for each in vm.index.effects_in(vm.frame.scope.path).values()
+        )
 
 
 def _meant(owner: str, name: str) -> str | None:

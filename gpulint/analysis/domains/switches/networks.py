@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.switches.options import usual_value, without
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, SymbolKind, symbolic
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, External, Fact, Instance, Value, noted
 from gpulint.analysis.torch import modules, transfers
 from gpulint.knowledge import table
@@ -28,12 +28,12 @@ class Network(Fact):
 
 
 @dataclass(frozen=True)
-class Placing(Fact):
+class Placement(Fact):
     device: Device = UNKNOWN_DEVICE
     is_float32: bool = True
 
 
-class Networks(SwitchTracker):
+class Networks(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._calls: list[tuple[Call, Value]] = []
@@ -46,8 +46,8 @@ class Networks(SwitchTracker):
         callee = self.callee(call)
         return callee.note(Network) if callee and callee.notes else None
 
-    def placing(self, network: Network) -> Placing:
-        placing: Placing = self.cells.get(network.span, Placing())
+    def placement(self, network: Network) -> Placement:
+        placing: Placement = self.cells.get(network.span, Placement())
         return placing
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
@@ -72,7 +72,7 @@ class Networks(SwitchTracker):
         if network and _wraps(call.name) and isinstance(result, External):
             return noted(result, network)
         if network and isinstance(result, Instance) and result.attributes.get("module") is first:
-            self.remember(network.span, replace(self.placing(network), device=modules.device_of(result)))
+            self.remember(network.span, replace(self.placement(network), device=modules.device_of(result)))
         return result
 
     def _made(self, call: Call, switch: str, result: Value) -> Value:
@@ -83,7 +83,7 @@ class Networks(SwitchTracker):
             name = str(usual_value(call.get(0, "name")) or name)
         sizing = next((kind for kind in ("resizing", "fixed_size") if re.search(rows[kind], name)), "")
         is_float32 = call.keywords.keys().isdisjoint({"dtype", "torch_dtype"})
-        self.remember(call.span, Placing(is_float32=is_float32))
+        self.remember(call.span, Placement(is_float32=is_float32))
         name = call.name.split(".")[-2] if name.startswith("from_") else name
         return noted(
             result,
@@ -97,12 +97,12 @@ class Networks(SwitchTracker):
         if method not in _MOVERS and method not in knowledge.names("layers", "methods", "chaining"):
             return result
         if change := transfers.conversion(self.vm, method, call.arguments, call):
-            old = self.placing(network)
+            old = self.placement(network)
             is_cast = change.dtype is not None and not change.doubtful
             is_float32 = change.dtype.name == "float32" if change.dtype and is_cast else old.is_float32
             # The one argument of a model's `to` is a device far more often than a dtype.
             device = symbolic(SymbolKind.CHOSEN, "", call.span) if change.doubtful else change.device
-            self.remember(network.span, Placing(device or old.device, is_float32))
+            self.remember(network.span, Placement(device or old.device, is_float32))
         return noted(result, network)
 
 

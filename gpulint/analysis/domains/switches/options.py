@@ -7,11 +7,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from gpulint.analysis.domains.switches import configuration
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
 from gpulint.analysis.domains.switches.roots import Roots
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     NONE,
     UNKNOWN,
@@ -88,7 +88,7 @@ def _destination(flag: str) -> str:
     return flag.lstrip("-").replace("-", "_")
 
 
-class Options(SwitchTracker):
+class Options(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._defaults: dict[str, Value] = {}  # of the command line, by attribute

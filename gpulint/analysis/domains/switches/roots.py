@@ -8,24 +8,30 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from gpulint.analysis.domains.switches.relevance import SwitchTracker
+from gpulint.analysis.model.bindings import is_main_guard
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, Function
+from gpulint.index import is_test_name
 from gpulint.source.python import nodes
+from gpulint.source.text import Span
 
 Start = nodes.Function | None  # `None` is the top level
 
 
 def is_test(start: Start) -> bool:
-    return start is not None and start.name.startswith("test")
+    return start is not None and is_test_name(start.name)
 
 
 def is_program(start: Start) -> bool:
     return start is None or is_test(start)
 
 
-class Roots(SwitchTracker):
+def is_under_main_guard(vm: Machine, span: Span) -> bool:
+    return any(isinstance(one, nodes.If) and is_main_guard(one.test) for one in vm.enclosing(span))
+
+
+class Roots(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.start: Start = None

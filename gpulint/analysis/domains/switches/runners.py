@@ -8,13 +8,14 @@ from functools import partial
 from gpulint.analysis.domains.switches import table
 from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.domains.switches.options import Option
-from gpulint.analysis.domains.switches.relevance import SwitchTracker, main_guards, sets_switches
-from gpulint.analysis.domains.switches.worlds import gathered
+from gpulint.analysis.domains.switches.roots import is_under_main_guard
+from gpulint.analysis.domains.switches.states import merged
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model import classes, containers, flow
 from gpulint.analysis.model.devices import SymbolKind, symbolic
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     FALSE,
     UNKNOWN,
@@ -54,19 +55,19 @@ class OneOf(Fact):
     functions: tuple[Function, ...]
 
 
-def imagined_loop(vm: Machine, span: Span) -> Loop:
+def implicit_loop(vm: Machine, span: Span) -> Loop:
     """One that a library runs, and the source does not show."""
     source = nodes.Other(span.start, span.end)
     return Loop(nodes.For(span.start, span.end, source, source, [], []), span, vm.frame, vm.steps)
 
 
 def _after_loss(slot: str, lost: Setting) -> Setting | None:
-    """The default, which for cuDNN may be against the program's wish."""
+    """The default, which for cuDNN may be against the program's request."""
     is_missed = slot in ("conv", "rnn") and lost.on is False
     return Setting(True, missed_by=replace(lost, in_parent=True)) if is_missed else None
 
 
-class Runners(SwitchTracker):
+class Runners(Tracker):
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         is_open = result is UNKNOWN or isinstance(result, Function)  # the join of functions is the first
         if operator != "[]" or not is_open or isinstance(operands[1], Constant):
@@ -75,9 +76,7 @@ class Runners(SwitchTracker):
             return result
         entries = operands[0].cells.values() if isinstance(operands[0], Mapping) else ()
         setters = tuple(
-            one
-            for one in entries
-            if isinstance(one, Function) and self.vm.project.derived(sets_switches, one.scope.path)
+            one for one in entries if isinstance(one, Function) and "switch" in self.vm.effects(one)
         )
         return noted(UNKNOWN, OneOf(setters)) if setters else result
 
@@ -111,17 +110,17 @@ class Runners(SwitchTracker):
 
     def _spawn(self, function: Function, arguments: list[Value], call: Call) -> None:
         """A spawned process imports the script again, so it lacks what was set under the main guard."""
-        switches, guards = self.vm.tracker(Switches), main_guards(self.vm.module)
+        switches = self.vm.tracker(Switches)
 
         def is_lost(setting: Setting) -> bool:
             outermost = (setting.span, *setting.via)[-1]
-            is_guarded = outermost and any(guard.start <= outermost.start < guard.end for guard in guards)
+            is_guarded = outermost and is_under_main_guard(self.vm, outermost)
             return bool(is_guarded) and setting.spelling not in table.switches("variable")
 
         if literal(call.keywords.get("start_method")) != "fork":
-            switches.worlds = gathered(
-                world.having({slot: _after_loss(slot, one) for slot, one in world.written if is_lost(one)})
-                for world in switches.worlds.members
+            switches.states = merged(
+                state.having({slot: _after_loss(slot, one) for slot, one in state.written if is_lost(one)})
+                for state in switches.states.members
             )
         self._run(function, arguments, call)
 
@@ -149,7 +148,7 @@ class Runners(SwitchTracker):
         def step() -> bool:
             return self._run(wrapper, [vm.element(loader, call.span), Scalar()], call)
 
-        flow.repeat(vm, replace(imagined_loop(vm, call.span), source=loader), step)
+        flow.repeat(vm, replace(implicit_loop(vm, call.span), source=loader), step)
 
     def _run_transformers(self, made: Call, call: Call) -> None:
         arguments = made.get(1, "args")
@@ -169,7 +168,7 @@ class Runners(SwitchTracker):
         self._spread_batches(made.get(0, "model") or UNKNOWN, loader, is_full, call)
 
     def _run_mmengine(self, made: Call, call: Call) -> None:
-        is_full = "Amp" not in self.vm.text_of(made.span.path)
+        is_full = not self.vm.index.users(made.span.path, '.Amp* "Amp*')
         self._spread_batches(
             made.get(0, "model") or UNKNOWN, made.get(2, "train_dataloader") or UNKNOWN, is_full, call
         )
@@ -191,7 +190,7 @@ class Runners(SwitchTracker):
             vm.call(model, inner)
             return True
 
-        flow.repeat(vm, imagined_loop(vm, call.span), step)
+        flow.repeat(vm, implicit_loop(vm, call.span), step)
 
     def _loader(self, data: Value, hook: str, call: Call) -> Value:
         vm = self.vm

@@ -45,6 +45,11 @@ def switches(kind: str) -> dict[str, SwitchRow]:
     }
 
 
+def features(*effects: str) -> str:
+    """What the index knows these rows of `effects.toml` by."""
+    return " ".join(table("effects")["effects"][name] for name in effects)
+
+
 @cache
 def libraries(kind: str) -> dict[str, list[LibraryRow]]:
     """The rows for each name under "imports" or "calls"."""

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Many
 from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.switches import table
 from gpulint.analysis.domains.switches.choices import ALWAYS, Choice, Choices, constants, truths
-from gpulint.analysis.domains.switches.events import Conditions, Question, Setting
+from gpulint.analysis.domains.switches.events import Conditions, Predicate, Setting
 from gpulint.analysis.domains.switches.options import Option
-from gpulint.analysis.domains.switches.relevance import SwitchTracker, sets_switches
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_program
+from gpulint.analysis.domains.switches.states import TF32_SWITCHES, Slots, SwitchState, SwitchStates, merged
 from gpulint.analysis.domains.switches.table import SwitchRow
-from gpulint.analysis.domains.switches.worlds import TF32_SWITCHES, Slots, World, Worlds, gathered
 from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     FALSE,
     NONE,
@@ -46,11 +45,10 @@ _GETTERS = {
     _PRECISION_GETTER: "torch.set_float32_matmul_precision",
     "torch.are_deterministic_algorithms_enabled": "torch.use_deterministic_algorithms",
 }
-_ASSIGNED_LITERAL = re.compile(r"[ \t]*=[ \t]*(True|False)[ \t]*(?=[#;\n]|$)")
 _TF32_SLOTS = frozenset({*TF32_SWITCHES, "all", "cuda_all", "nvidia_tf32"})
 _PATCHES = [f"{owner}mock.patch{method}" for owner in ("", "unittest.") for method in ("", ".object")]
 _CONTEXTS = (FLAGS, "torch.jit.optimized_execution", "torch.backends.flags", *_PATCHES)
-_START = Worlds()
+_START = SwitchStates()
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Saved(Fact):
     """A value that was read from a switch, and so puts it back."""
 
     slots: tuple[str, ...]
-    worlds: Worlds
+    states: SwitchStates
 
 
 @dataclass(frozen=True)
@@ -68,42 +66,42 @@ class Variable(Fact):
     text: str | None
 
 
-class Switches(SwitchTracker):
+class Switches(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.listeners: list[Callable[[SwitchRow, Value, Span], None]] = []  # told of each lasting write
         self.tf32_setters: set[Start] = set()  # the entries in which TF32 is set
         self.torch_is_imported = False
-        self._outer: list[tuple[tuple[str, ...], Worlds]] = []  # of the contexts under way
+        self._outer: list[tuple[tuple[str, ...], SwitchStates]] = []  # of the contexts under way
 
     @property
-    def worlds(self) -> Worlds:
-        worlds: Worlds = self.cells.get(Worlds, _START)
-        return worlds
+    def states(self) -> SwitchStates:
+        states: SwitchStates = self.cells.get(SwitchStates, _START)
+        return states
 
-    @worlds.setter
-    def worlds(self, worlds: Worlds) -> None:
-        self.remember(Worlds, None if worlds == _START else worlds)
+    @states.setter
+    def states(self, states: SwitchStates) -> None:
+        self.remember(SwitchStates, None if states == _START else states)
 
     @property
     def sets_tf32(self) -> bool:
         return bool(self.tf32_setters)
 
-    def usual(self, switch: str) -> list[tuple[Setting, World]]:
+    def usual(self, switch: str) -> list[tuple[Setting, SwitchState]]:
         """What a switch can be here, with the options that decide it at their defaults."""
-        return [(world.setting(switch, self.vm.facts.target), world) for world in self.worlds.usual()]
+        return [(state.setting(switch, self.vm.facts.target), state) for state in self.states.usual()]
 
     def variable(self, name: str) -> Variable | None:
         variable: Variable | None = self.cells.get(name)
         return variable
 
     def assumed(self, test: nodes.Expression, outcome: bool) -> None:
-        worlds = self.worlds
-        if self.vm.frame.in_step and len(worlds.members) == 1:
+        states = self.states
+        if self.vm.frame.in_step and len(states.members) == 1:
             return
         outcomes = self.vm.tracker(Choices).outcomes(test)
         ways = [conditions for answer, conditions in outcomes if answer is outcome]
-        self.worlds = gathered(world.given(way) for world in worlds.members for way in ways)
+        self.states = merged(state.given(way) for state in states.members for way in ways)
 
     def change(self, cases: Many[tuple[Slots, Conditions]]) -> None:
         """Writes slots; which, and with what, may depend on conditions."""
@@ -114,20 +112,20 @@ class Switches(SwitchTracker):
         if any(not _TF32_SLOTS.isdisjoint(slots) for slots, _ in cases):
             self.tf32_setters.add(self.vm.tracker(Roots).start)
 
-        def changed(world: World, slots: Slots) -> World:
-            return world.having({slot: new and self._placed(new, slot, world) for slot, new in slots.items()})
+        def changed(state: SwitchState, slots: Slots) -> SwitchState:
+            return state.having({slot: new and self._placed(new, slot, state) for slot, new in slots.items()})
 
-        self.worlds = gathered(
+        self.states = merged(
             changed(narrowed, slots)
-            for world in self.worlds.members
+            for state in self.states.members
             for slots, conditions in cases
-            if (narrowed := world.given(conditions))
+            if (narrowed := state.given(conditions))
         )
 
-    def _placed(self, new: Setting, slot: str, world: World) -> Setting:
-        old = world.setting(slot, self.vm.facts.target)
+    def _placed(self, new: Setting, slot: str, state: SwitchState) -> Setting:
+        old = state.setting(slot, self.vm.facts.target)
         undoes = old.undoes if old.on is new.on else old if old.span else None
-        return replace(new, via=self.vm.via(), when=world.conditions, undoes=undoes)
+        return replace(new, via=self.vm.via(), when=state.conditions, undoes=undoes)
 
     def write(self, row: SwitchRow, value: Value, span: Span, lasting: bool = True) -> None:
         if lasting:
@@ -135,25 +133,27 @@ class Switches(SwitchTracker):
                 listener(row, value, span)
         saved = value.note(Saved)
         if saved and saved.slots[0] == row.slots[0]:
-            self._restore(saved.slots, saved.worlds)
+            self._restore(saved.slots, saved.states)
             return
-        assigned = _ASSIGNED_LITERAL.match(self.vm.text_of(span.path), span.end)
-        written = Span(span.path, *assigned.span(1)) if assigned else None
+        written = None
+        match self.vm.enclosing(span)[-2:]:
+            case [nodes.Assign(targets=[_], value=nodes.Constant(value=bool()) as assigned), _]:
+                written = Span(span.path, assigned.start, assigned.end)
         setting = Setting(None, span, row.name, literal=written, is_option=not isinstance(value, Constant))
         if not lasting and isinstance(value, Constant) and value.omitted_by and value.omitted_by.span == span:
             setting = replace(setting, is_implied=True)
         cases = [(dict.fromkeys(row.slots, new), when) for new, when in _meanings(row, value, setting)]
         self.change(cases or [({}, ALWAYS)])
 
-    def _restore(self, slots: tuple[str, ...], earlier: Worlds) -> None:
-        self.worlds = gathered(
+    def _restore(self, slots: tuple[str, ...], earlier: SwitchStates) -> None:
+        self.states = merged(
             narrowed.having({slot: before.slots.get(slot) for slot in slots})
-            for world in self.worlds.members
+            for state in self.states.members
             for before in earlier.members
-            if (narrowed := world.given(before.conditions))
+            if (narrowed := state.given(before.conditions))
         )
 
-    def lose_track(self, span: Span, spelling: str) -> None:
+    def forget_tf32(self, span: Span, spelling: str) -> None:
         """Something that cannot be followed decides on TF32."""
         self.change([(dict.fromkeys(TF32_SWITCHES, Setting(None, span, spelling)), ALWAYS)])
 
@@ -173,8 +173,8 @@ class Switches(SwitchTracker):
         row = table.switches("attribute").get(result.name)
         if row is None:
             return result
-        result = noted(result, Saved(row.slots, self.worlds))
-        states = {world.stored(row.slots[0]).on for world in self.worlds.members}
+        result = noted(result, Saved(row.slots, self.states))
+        states = {state.stored(row.slots[0]).on for state in self.states.members}
         is_known = len(states) == 1 and None not in states and not row.words and self._is_whole_run()
         return noted(result, Choice(((states.pop(), ALWAYS),))) if is_known else result
 
@@ -193,7 +193,7 @@ class Switches(SwitchTracker):
             self.write(row, value, span)
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
-        if isinstance(callee, Function) and self.vm.project.derived(sets_switches, callee.scope.path):
+        if isinstance(callee, Function) and "switch" in self.vm.effects(callee):
             self.vm.last_effect = self.vm.steps  # so that the call is followed
         return None
 
@@ -206,13 +206,13 @@ class Switches(SwitchTracker):
             if "tf32" in name.lower() or (
                 node in map(nodes.callee_or_self, of_class) and self._sets_tf32(head)
             ):
-                self.lose_track(self.vm.span(node), nodes.path_of(node))
+                self.forget_tf32(self.vm.span(node), nodes.path_of(node))
 
     def escaped(self, call: Call) -> None:
         if call.name == UNFOLLOWED_DECORATOR and isinstance(function := call.arguments[0], Function):
             heads = (nodes.path_of(nodes.callee_or_self(node)) for node in function.node.decorators)
             if any(self._sets_tf32(names.lookup(self.vm, function.scope, head)) for head in heads):
-                self.lose_track(call.span, "a decorator")
+                self.forget_tf32(call.span, "a decorator")
 
     def _sets_tf32(self, value: Value | None) -> bool:
         return isinstance(value, Function | Class) and "tf32" in self.vm.effects(value)
@@ -222,7 +222,7 @@ class Switches(SwitchTracker):
         if row := table.switches("call").get(name):
             self.write(row, next(iter(call.values()), UNKNOWN), call.span)
         elif name in _GETTERS:
-            return noted(Scalar("object"), Saved(table.switches("call")[_GETTERS[name]].slots, self.worlds))
+            return noted(Scalar("object"), Saved(table.switches("call")[_GETTERS[name]].slots, self.states))
         elif name == "builtins.hasattr" and isinstance(first, External):
             return self._exists(f"{first.name}.{literal(second)}") or result
         elif name == "torch.backends.cudnn.is_available":
@@ -264,7 +264,7 @@ class Switches(SwitchTracker):
         return FALSE if self.is_too_new(spelling) else TRUE
 
     def context_entered(self, manager: Value, span: Span) -> bool:
-        before = self.worlds
+        before = self.states
         slots = self._enter(manager, span)
         if slots:
             self._outer.append((slots, before))
@@ -323,8 +323,8 @@ def _meanings(row: SwitchRow, value: Value, setting: Setting) -> Iterator[tuple[
         return
     words, option = constants(value), value.note(Option)
     if words is None and option and option.default is not None:
-        words = ((option.default, frozenset({(Question(option.key, (option.default,), True), True)})),)
-        yield setting, frozenset({(Question(option.key, (option.default,), True), False)})
+        words = ((option.default, frozenset({(Predicate(option.key, (option.default,), True), True)})),)
+        yield setting, frozenset({(Predicate(option.key, (option.default,), True), False)})
     if words is None:
         yield setting, ALWAYS
     for word, when in words or ():
@@ -338,4 +338,4 @@ def _meanings(row: SwitchRow, value: Value, setting: Setting) -> Iterator[tuple[
 
 def is_guess(conditions: Conditions) -> bool:
     """Whether a value rests on something of which nothing is known, not even a default."""
-    return bool(conditions) and all(question.usually is None for question, _ in conditions)
+    return bool(conditions) and all(predicate.usually is None for predicate, _ in conditions)

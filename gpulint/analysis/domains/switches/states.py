@@ -13,7 +13,7 @@ from gpulint.target import Target
 
 Slots = Mapping[str, Setting | None]
 TF32_SWITCHES = ("matmul", "conv", "rnn")
-_MOST_WORLDS = 48
+_MOST_STATES = 48
 _OWN = {kind: f"torch.backends.cudnn.{kind}.fp32_precision" for kind in ("conv", "rnn")}
 _ON_BY_DEFAULT = frozenset(
     {"conv", "rnn", "old_cudnn", "cudnn", "jit_profiling", "jit_optimize", "jit_static", "automatic_dynamic"}
@@ -21,7 +21,7 @@ _ON_BY_DEFAULT = frozenset(
 
 
 @dataclass(frozen=True)
-class World:
+class SwitchState:
     written: frozenset[tuple[str, Setting]] = frozenset()
     conditions: Conditions = frozenset()
 
@@ -29,15 +29,15 @@ class World:
     def slots(self) -> dict[str, Setting]:
         return dict(self.written)
 
-    def having(self, changes: Slots) -> World:
+    def having(self, changes: Slots) -> SwitchState:
         """`None` puts a slot back to its default."""
         slots = {**self.slots, **changes}
-        return World(frozenset((slot, one) for slot, one in slots.items() if one), self.conditions)
+        return SwitchState(frozenset((slot, one) for slot, one in slots.items() if one), self.conditions)
 
-    def given(self, conditions: Conditions) -> World | None:
+    def given(self, conditions: Conditions) -> SwitchState | None:
         if not agree(self.conditions, conditions):
             return None
-        return World(self.written, self.conditions | conditions) if conditions else self
+        return SwitchState(self.written, self.conditions | conditions) if conditions else self
 
     def stored(self, slot: str) -> Setting:
         return self.slots.get(slot) or Setting(slot in _ON_BY_DEFAULT)
@@ -92,42 +92,44 @@ def reaches_cudnn(target: Target) -> bool:
 
 
 @dataclass(frozen=True)
-class Worlds(Fact):
+class SwitchStates(Fact):
     """With no members, the path cannot be taken."""
 
-    members: tuple[World, ...] = (World(),)
+    members: tuple[SwitchState, ...] = (SwitchState(),)
 
-    def joined(self, other: Worlds | None) -> Worlds:
-        return gathered(self.members + (other or Worlds()).members)
+    def joined(self, other: SwitchStates | None) -> SwitchStates:
+        return merged(self.members + (other or SwitchStates()).members)
 
     @property
     def path(self) -> Conditions:
         """What is known to hold here."""
-        first, *others = [world.conditions for world in self.members] or [frozenset()]
+        first, *others = [state.conditions for state in self.members] or [frozenset()]
         return first.intersection(*others)
 
-    def usual(self) -> list[World]:
+    def usual(self) -> list[SwitchState]:
         """Those that take no more unusual options than getting here does."""
         path = self.path
-        usual = [world for world in self.members if not is_unusual(world.conditions - path)]
+        usual = [state for state in self.members if not is_unusual(state.conditions - path)]
         return usual or list(self.members)
 
 
-def gathered(worlds: Iterable[World | None]) -> Worlds:
-    """Worlds with the same settings become one."""
-    found: dict[frozenset[tuple[str, Setting]], World] = {}
-    for world in filter(None, worlds):
-        other = found.get(world.written)
-        found[world.written] = World(world.written, world.conditions & other.conditions) if other else world
+def merged(states: Iterable[SwitchState | None]) -> SwitchStates:
+    """States with the same settings become one."""
+    found: dict[frozenset[tuple[str, Setting]], SwitchState] = {}
+    for state in filter(None, states):
+        other = found.get(state.written)
+        found[state.written] = (
+            SwitchState(state.written, state.conditions & other.conditions) if other else state
+        )
     members = tuple(found.values())
-    return Worlds(members if len(members) <= _MOST_WORLDS else (_blurred(members),))
+    return SwitchStates(members if len(members) <= _MOST_STATES else (_widened(members),))
 
 
-def _blurred(worlds: tuple[World, ...]) -> World:
-    shared = worlds[0].written.intersection(*(world.written for world in worlds))
+def _widened(states: tuple[SwitchState, ...]) -> SwitchState:
+    shared = states[0].written.intersection(*(state.written for state in states))
     differing = {
         slot: replace(setting, on=None)
-        for world in worlds
-        for slot, setting in sorted(world.written - shared, key=lambda pair: pair[0])
+        for state in states
+        for slot, setting in sorted(state.written - shared, key=lambda pair: pair[0])
     }
-    return World(shared).having(differing)
+    return SwitchState(shared).having(differing)

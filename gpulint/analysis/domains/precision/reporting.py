@@ -1,33 +1,35 @@
-"""Weighs what was seen of TF32 once the whole file is known."""
+"""Decides which uses of TF32 to report, once the whole file is known."""
 
 from __future__ import annotations
 
 from gpulint.analysis.domains.precision.events import Exposed, LeftOn, Need, Undecided, Undone, Work
 from gpulint.analysis.domains.precision.rounding import Rounded, Rounding
-from gpulint.analysis.domains.precision.work import Workload
-from gpulint.analysis.domains.switches import relevance
+from gpulint.analysis.domains.precision.work import Tf32Work
+from gpulint.analysis.domains.switches import table
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_program
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.model.devices import SymbolKind
 from gpulint.analysis.model.machine import Machine
-from gpulint.knowledge import table
-from gpulint.source.python import imports
+from gpulint.analysis.model.tracker import Tracker
+from gpulint.index import Role
 from gpulint.source.text import Span
 
 LIMIT = "a limit of"  # begins the detail of a comparison by order
+_OVERRIDE = r"NVIDIA_TF32_OVERRIDE\W{1,6}0"  # TF32 is turned off outside the program
 _LAUNCH_FILES = (".toml", ".ini", ".cfg", ".sh", ".yml", ".yaml", ".env")
 
 
-class Verdicts(relevance.SwitchTracker):
+class Tf32Events(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.accepted: set[Span] = set()  # work whose result is compared with room for TF32
+        self.is_compared = False  # to a tolerance that is not known
         self._exposed: list[tuple[Start, Exposed]] = []
         self.useful: set[Span | None] = set()  # settings that keep TF32 from something that needs float32
 
     def needs(self, rounded: Rounded, need: Need, span: Span, detail: str = "") -> None:
-        if not self.vm.tracker(Switches).worlds.members:
+        if not self.vm.tracker(Switches).states.members:
             return  # under a test of the switch that keeps TF32 out
         if rounded.work.setting.on:
             event = Exposed(rounded.work, need, span, self.vm.via(), detail)
@@ -37,18 +39,18 @@ class Verdicts(relevance.SwitchTracker):
 
     def finished(self) -> None:
         vm = self.vm
-        seen = [(start, work) for start, work in vm.tracker(Workload).seen if self._counts(start, work)]
-        if not seen or vm.project.mentioning(table("precision")["text"]["override"], *_LAUNCH_FILES):
+        seen = [(start, work) for start, work in vm.tracker(Tf32Work).seen if self._counts(start, work)]
+        if not seen or vm.project.mentioning(_OVERRIDE, *_LAUNCH_FILES):
             return
         counted = (event for start, event in self._exposed if self._counts(start, event.work))
         exposed = self._distinct([event for event in counted if not self._stops_training(event)])
         for event in exposed:
             vm.facts.add(event)
-        self._unmet_wishes([work for _, work in seen], [event.work for event in exposed])
+        self._unmet_requests([work for _, work in seen], [event.work for event in exposed])
         if not exposed and not vm.tracker(Switches).sets_tf32:
             work = next((work for start, work in seen if start is None and work.setting.span is None), None)
-            if work and vm.project.derived(relevance.is_script, vm.facts.path):
-                vm.facts.add(Undecided(work))
+            if work and vm.index.role(vm.facts.path) is Role.PROGRAM:
+                vm.facts.add(Undecided(work, self.is_compared))
 
     def _stops_training(self, event: Exposed) -> bool:
         """A limit on the loss says when to stop, and checks nothing."""
@@ -66,14 +68,14 @@ class Verdicts(relevance.SwitchTracker):
 
     def _is_left_alone(self, start: Start) -> bool:
         """Whether nothing that may run before a function says anything about TF32."""
-        project, path, roots = self.vm.project, self.vm.facts.path, self.vm.facts.target.source_roots
+        index, path = self.vm.index, self.vm.facts.path
         if self.vm.tracker(Switches).tf32_setters - {start}:
             return False
-        setters = set(project.mentioning(relevance.pattern("tf32"), ".py")) - {path}
-        return not any(
-            file.endswith("conftest.py") or path in project.derived(imports.reachable, file, *roots)
-            for setter in setters
-            for file in (setter, *imports.entry_points(project, setter, *roots))
+        setters = {one.path for one in index.users_anywhere(table.features("tf32"))} - {path}
+        programs = set(index.entry_points(path)) if setters else set()
+        return all(
+            not one.endswith("conftest.py") and programs.isdisjoint(index.entry_points(one))
+            for one in setters
         )
 
     def _distinct(self, events: list[Exposed]) -> list[Exposed]:
@@ -87,16 +89,16 @@ class Verdicts(relevance.SwitchTracker):
                 found.setdefault(event.work.span, event)
         return list(found.values())
 
-    def _unmet_wishes(self, seen: list[Work], reported: list[Work]) -> None:
+    def _unmet_requests(self, seen: list[Work], reported: list[Work]) -> None:
         vm = self.vm
         settled = self.useful | {work.half_off.span for work in reported if work.half_off}
         settled |= {work.setting.undoes.span for work in reported if work.setting.undoes}
-        in_force = vm.tracker(Workload).in_force
+        in_force = vm.tracker(Tf32Work).in_force
         for work in seen:
-            wish, undone = work.half_off, work.setting.undoes
-            if wish and wish.span not in settled and work.span not in self.accepted:
-                settled.add(wish.span)
-                vm.facts.add(LeftOn(wish, work))
+            request, undone = work.half_off, work.setting.undoes
+            if request and request.span not in settled and work.span not in self.accepted:
+                settled.add(request.span)
+                vm.facts.add(LeftOn(request, work))
             elif (
                 undone and settled.isdisjoint({undone.span, work.setting.span}) and _is_hidden(work, in_force)
             ):
