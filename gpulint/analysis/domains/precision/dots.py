@@ -14,6 +14,7 @@ from gpulint.analysis.model.names import decorators_of
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, External, Fact, Function, Tensor, Value
 from gpulint.source.python import nodes
+from gpulint.source.python.modules import lowered
 from gpulint.source.text import Span
 
 _NARROW = '.float16 .bfloat16 .half .float8* .int8 .autocast .custom_fwd "fp16 "bf16 "fp8 "float16 "bfloat16'
@@ -26,6 +27,13 @@ def _rules_out_float32(test: nodes.Expression, holds: bool) -> bool:
         ):
             return (test.operator in ("==", "is")) != holds
     return False
+
+
+def _lists_float32(node: nodes.Node) -> bool:
+    """Among the dtypes that a launcher takes."""
+    items = node.items if isinstance(node, nodes.Display) else []
+    dtypes = [one.name for one in items if isinstance(one, nodes.Attribute)]
+    return len(dtypes) == len(items) and "float32" in dtypes
 
 
 def _dtype(argument: Value | None) -> str | None:
@@ -132,5 +140,7 @@ class Dots(Tracker):
     def _is_open(self, event: ImpreciseDot) -> bool:
         """Whether a launcher with unknown arguments can be taken to get float32."""
         index, launcher = self.vm.index, event.evidence.path
+        if any(map(_lists_float32, nodes.walk(self.vm.project.derived(lowered, launcher)))):
+            return True
         files = (launcher, self.vm.facts.path, *index.importers(launcher))
         return event.span not in self._narrow and not any(index.users(file, _NARROW) for file in files)

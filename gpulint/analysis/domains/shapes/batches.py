@@ -94,7 +94,8 @@ class Batches(ShapeTracker):
                     is_of_field = True
         if isinstance(key, External) and key.name == "builtins.len":
             dimension = 0
-        if dimension is None or not self.steps.is_collating(call.span):
+        is_batch = self.steps.is_repeated if call.name == "builtins.max" else self.steps.is_collating
+        if dimension is None or not is_batch(call.span):
             return None
         source = self.steps.source(call.span, Cause.LONGEST)
         return ByLength(self.steps.varying(source, [axis_at(dimension)]), is_of_field)

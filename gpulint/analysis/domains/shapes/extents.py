@@ -9,10 +9,8 @@ from gpulint.analysis.domains.precision.magnitudes import set_note
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import (
-    Axis,
     Extent,
     Mask,
-    Shape,
     Sum,
     integer,
     limit,
@@ -70,14 +68,8 @@ class Extents(ShapeTracker):
         if not is_method and not (first and call.name.startswith(_NUMERIC_PACKAGES)):
             return result
         operands = [call.receiver] if is_method and call.receiver else call.arguments
-        if (
-            name == "max"
-            and isinstance(key := call.keywords.get("key"), External)
-            and key.name == "builtins.len"
-        ):
-            is_repeated = self.steps.is_repeated(call.span) and not (result.note(Shape) or Shape(None)).born
-            longest = self.steps.varying(self.steps.source(call.span, Cause.LONGEST), [Axis(0)])
-            return noted(result, longest) if is_repeated else result
+        if "key" in call.keywords:
+            return result  # a sample, and no size
         extent = self._of_call(name, operands, call.span)
         if extent and not isinstance(result, Sequence | Constant):
             return noted(result, extent)
