@@ -50,7 +50,7 @@ def _precision(entry: Set[str], file: Set[str]) -> bool:
 
 
 def _shapes(entry: Set[str], file: Set[str]) -> bool:
-    compiles = "static_shapes" in entry and _any(entry, "compiler gpu")
+    compiles = "static_shapes" in entry and ("gpu" in entry or {"compiler", "loop"} <= entry)
     return compiles or _runs_under_switches(entry, file)
 
 
