@@ -43,7 +43,8 @@ class CallGraph:
 
     def _callers(self, symbol: Symbol) -> list[Caller]:
         found = self._of_method(symbol, symbol.parent) if symbol.parent else self._of_global(symbol)
-        return sorted({Caller(user, *reference[1:]) for user, reference in found if user != symbol})
+        callers = {Caller(user, *reference[1:]) for user, reference in found if user != symbol}
+        return sorted(callers, key=lambda one: (one.symbol.path != symbol.path, one))
 
     def _of_global(self, symbol: Symbol) -> Iterator[tuple[Symbol, Reference]]:
         modules, names = self._modules, [symbol.name]

@@ -25,6 +25,7 @@ class Effects:
         self._bits = {name: 2 << position for position, name in enumerate(self._rows)}
         self._custom_ops = {"." + name.rpartition(".")[2] for name in custom_ops}
         self._compiled = cache(lambda: {name.rpartition(".")[2] for name in (*custom_ops, *extensions())})
+        self._file_bits = sum(self._bits[name] for name in table("effects")["scope"]["file"].split())
         self._known: dict[Symbol, int] = {}
         self._of_feature = cache(self._bits_of)
         self._classes_around = cache(self._classes)
@@ -53,7 +54,8 @@ class Effects:
         while pending:
             callee = pending.pop()
             for caller, flags in callers.get(callee, ()):
-                if added := self._seen_by_caller(self._known[callee], flags) & ~self._known[caller]:
+                bits = self._known[callee] & ~(self._file_bits * (caller.path != callee.path))
+                if added := self._seen_by_caller(bits, flags) & ~self._known[caller]:
                     self._known[caller] |= added
                     pending.append(caller)
 

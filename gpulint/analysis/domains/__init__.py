@@ -25,7 +25,7 @@ def _any(effects: Set[str], words: str) -> bool:
 
 def _devices(entry: Set[str], file: Set[str]) -> bool:
     has_tensors = "torch" in file or ("tensor" in file and "other_framework" not in file)
-    return has_tensors and _any(entry, "host_tensor host_read dropped_move loop")
+    return has_tensors and _any(entry, "host_tensor host_library host_read dropped_move loop")
 
 
 def _ordering(entry: Set[str], file: Set[str]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from gpulint.analysis.evidence.parameters import Parameters
 from gpulint.analysis.evidence.sites import Site, sites_of
 from gpulint.analysis.model.devices import OriginKind
 from gpulint.analysis.model.machine import Machine
@@ -15,9 +16,13 @@ from gpulint.source.text import Span
 
 
 class Costs(Tracker):
+    allows_summaries = True
+
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.training_loops: set[Span] = set()
+        self.training_entries: set[nodes.Function | None] = set()
+        self._copies: set[tuple[Site, ...]] = set()  # those of `_waits` that carry a whole tensor
         # For each function, its waits and those of its helpers: the wait, then the call.
         self._waits: defaultdict[nodes.Function, set[tuple[Site, ...]]] = defaultdict(set)
 
@@ -26,17 +31,24 @@ class Costs(Tracker):
             sites = sites_of(self.vm, operation.call.span, 2)
             for depth, site in enumerate(sites):
                 self._waits[site.holder].add(sites[: depth + 1])
+                if operation.kind == "move":
+                    self._copies.add(sites[: depth + 1])
 
     def called(self, call: Call, result: Value) -> Value:
         if self.vm.loops and call.name.endswith((".backward", ".manual_backward")):
             self.training_loops.add(self.vm.loops[-1].span)
+            self.training_entries.add(self.vm.tracker(Parameters).entry.node)
         return result
 
-    def has_wait_beside(self, here: Site) -> bool:
+    def needs_inlining(self, function: nodes.Function) -> bool:
+        return any(len(sites) == 1 and not sites[0].is_conditional() for sites in self._waits[function])
+
+    def has_wait_beside(self, here: Site, only_copies: bool) -> bool:
         """Whether the host waits, or uploads data, whenever a place runs."""
+        waits = self._waits[here.holder] & self._copies if only_copies else self._waits[here.holder]
         return any(
             wait.accompanies(here) and not any(site.is_conditional() for site in below)
-            for *below, wait in self._waits[here.holder]
+            for *below, wait in waits
         )
 
 

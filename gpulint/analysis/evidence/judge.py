@@ -32,6 +32,8 @@ class Sighting(NamedTuple):
 
 
 class Judge(Tracker):
+    allows_summaries = True
+
     def sighting(self, span: Span) -> Sighting:
         vm = self.vm
         loops = tuple(loop.span for loop in vm.loops if not _is_short(loop.node))
@@ -63,17 +65,21 @@ class Judge(Tracker):
 
     def cost(self, sighting: Sighting, beside: str = "") -> Cost:
         """Of something that happens once each time that the place runs."""
-        reach = self._reach(sighting.entry)
+        # One caller may show the GPU, and another how often the function runs.
+        holders = (site for site in sighting.sites if site.span.path == self.vm.facts.path)
+        names = [sighting.entry.definition, *(site.holder.definition for site in holders)]
+        steps = (one for name in names[1:] if name and (one := self._reach(name)).rate is Rate.STEP)
+        reach = next(steps, None) or self._reach(names[0])
         if not reach.is_shipped:
             return Cost(Rate.UNREACHED, "no program or public function reaches it")
         if any(site.is_lazy_setup() for site in sighting.sites):
             return Cost(Rate.ONCE, "only until its result is stored")
-        training = self.vm.tracker(Costs).training_loops
-        if loop := next((one for one in sighting.loops if one in training), None):
+        costs = self.vm.tracker(Costs)
+        if loop := next((one for one in sighting.loops if one in costs.training_loops), None):
             return Cost(Rate.STEP, f"every training step, from {self._place(loop)}", beside)
         if sighting.in_step:
             return Cost(Rate.STEP, "every step of the module", beside)
-        if reach.rate < Rate.STEP and (reach.is_aside or self._trains(sighting, training)):
+        if reach.rate < Rate.STEP and (reach.is_aside or sighting.entry.node in costs.training_entries):
             return Cost(Rate.ONCE, "outside the training step", beside)
         if sighting.loops and reach.rate < Rate.STEP:
             return Cost(Rate.LOOP, f"every pass of the loop at {self._place(sighting.loops[-1])}", beside)
@@ -82,15 +88,13 @@ class Judge(Tracker):
             return Cost(reach.rate, f"{how}, from {self._name(caller.symbol.path, caller.row)}", beside)
         return Cost(reach.rate, "every call of this public function" * (reach.rate is Rate.API), beside)
 
-    def wait_beside(self, sighting: Sighting) -> str:
-        """A training loop is worth mending whatever else it waits for."""
-        costs = self.vm.tracker(Costs)
-        is_beside = sighting.sites and costs.has_wait_beside(sighting.sites[0])
-        return (
-            "the host waits here anyway"
-            if is_beside and costs.training_loops.isdisjoint(sighting.loops)
-            else ""
-        )
+    def wait_beside(self, site: Site, *, only_copies: bool = False) -> str:
+        """Code that stands in a training loop itself is worth mending whatever else the loop waits for."""
+        costs, holder = self.vm.tracker(Costs), site.holder
+        if any(loop.contains(site.span) and holder.start < loop.start for loop in costs.training_loops):
+            return ""
+        reason = "a far larger copy stands beside it" if only_copies else "the host waits here anyway"
+        return reason if costs.has_wait_beside(site, only_copies) else ""
 
     @cached_property
     def default_device_is_set(self) -> bool:
@@ -118,22 +122,12 @@ class Judge(Tracker):
 
     def _takes_any_tensor(self, entry: Entry, adapts: bool) -> bool:
         """A library's function must; a method of a plain class is mostly meant for what its class holds."""
-        reach, owner = self._reach(entry), entry.function.owner if entry.function else None
+        reach, owner = self._reach(entry.definition), entry.function.owner if entry.function else None
         is_plain_method = owner is not None and not classes.is_module(self.vm, owner)
         return reach.is_shipped and (adapts or (reach.in_library and not is_plain_method))
 
-    def _reach(self, entry: Entry) -> Reach:
-        return self.vm.index.reached(self.vm.facts.path, entry.definition)
-
-    def _trains(self, sighting: Sighting, training: set[Span]) -> bool:
-        """Whether the entry has a training loop of its own, which the place is not in."""
-        node, path = sighting.entry.node, self.vm.facts.path
-        if node is None:
-            return any(loop.path == path and not self._is_in_function(loop) for loop in training)
-        return any(Span(path, node.start, node.end).contains(loop) for loop in training)
-
-    def _is_in_function(self, span: Span) -> bool:
-        return any(isinstance(node, nodes.Function) for node in self.vm.enclosing(span))
+    def _reach(self, definition: str) -> Reach:
+        return self.vm.index.reached(self.vm.facts.path, definition)
 
     def _place(self, span: Span) -> str:
         return self._name(span.path, self.vm.facts.row(span))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import DeviceKind, DeviceSymbol, SymbolKind
@@ -22,8 +23,15 @@ def is_private(function: nodes.Function) -> bool:
     return function.name[0] == "_" and not function.name.endswith("__")
 
 
+class Usage(NamedTuple):
+    asked_for_device: set[DeviceSymbol]
+    combined: set[DeviceSymbol]  # with something else on a device
+
+
 class Parameters(Tracker):
     """Its answers are complete once the file has been analysed."""
+
+    allows_summaries = True
 
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
@@ -83,6 +91,17 @@ class Parameters(Tracker):
             if isinstance(part, nodes.Name | nodes.Attribute)
         )
         return symbol in self._combined and not is_dictionary
+
+    def learnt(self) -> Usage:
+        return Usage({one for asked in self._asked_for_device.values() for one in asked}, self._combined)
+
+    def absorb(self, usage: Usage, symbols: dict[DeviceSymbol, DeviceSymbol]) -> None:
+        """Takes in what a summarised call did with the stand-ins for some symbols."""
+        for stand_in, symbol in symbols.items():
+            if stand_in in usage.asked_for_device and symbol.function:
+                self._asked_for_device[symbol.function].add(symbol)
+            if stand_in in usage.combined:
+                self._combined.add(symbol)
 
     def entry_started(self, entry: Entry) -> None:
         self.entry = entry

@@ -168,12 +168,6 @@ def _bound(vm: Machine, member: Value, receiver: Value, span: Span) -> Value:
 
 
 def write(vm: Machine, owner: Value, name: str, value: Value, span: Span) -> None:
-    if (
-        isinstance(owner, External)
-        or isinstance(value, Tensor)
-        or (isinstance(value, Instance) and value.is_module)
-    ):
-        vm.last_effect = vm.steps
     if isinstance(owner, Instance):
         instances.build(vm, owner)
         modules.replace_state(vm, owner, value)

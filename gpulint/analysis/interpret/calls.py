@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpulint.analysis.interpret import decorators, external_calls, instances, shortcuts
+from gpulint.analysis.interpret import contracts, decorators, external_calls, instances, summaries
 from gpulint.analysis.model import classes, containers
 from gpulint.analysis.model.frames import DEEPEST_CALL, Frame
 from gpulint.analysis.model.machine import Machine
@@ -51,11 +51,15 @@ def call_value(vm: Machine, callee: Value, call: Call) -> Value:
         if result is not None:
             return result
     if isinstance(callee, Function):
-        return decorators.call_wrapper(vm, callee, call) or _call_function(vm, callee, call)
+        return (
+            summaries.result_of(vm, callee, call)
+            or decorators.call_wrapper(vm, callee, call)
+            or _call_function(vm, callee, call)
+        )
     if isinstance(callee, Class):
         return instances.instantiate(vm, callee, call)
     if isinstance(callee, Instance):
-        if callee.of and (result := shortcuts.submodule_result(vm, callee, call)):
+        if callee.of and (result := contracts.submodule_result(vm, callee, call)):
             return result
         instances.build(vm, callee)
         method = classes.member_of(vm, callee.of, "forward") if callee.is_module else None
@@ -92,14 +96,9 @@ def run_function(
     if too_far or any(one.scope is function.scope for one in running):
         guessed = external_calls.unknown(vm, UNKNOWN, call)
         return Opaque() if may_redirect(vm, function) else guessed
-    if not on_yield and (result := shortcuts.worn_out_result(vm, function, call)):
-        external_calls.unknown(vm, UNKNOWN, call)
-        return result
-    if not on_yield and shortcuts.is_idle(vm, function, call):
+    if not on_yield and contracts.is_unrelated(vm, function, call):
         return external_calls.unknown(vm, UNKNOWN, call) if not caller.in_setup else UNKNOWN
-    began, step = vm.steps, classes.is_step(vm, function)
-    if vm.facts.path in (function.scope.path, caller.scope.path):
-        vm.last_effect = began - (function.scope.path != vm.facts.path)
+    step = classes.is_step(vm, function)
     setup = node.name in _CONSTRUCTORS or not _CACHES.isdisjoint(decorators_of(vm, function))
     frame = Frame(Scope(function.scope.path, function.scope), function, caller, call, caller.depth + 1)
     frame.in_step, frame.in_setup = caller.in_step or step, setup or (caller.in_setup and not step)
@@ -117,7 +116,6 @@ def run_function(
         result = hook(function, result)
     vm.store.forget(mark, frame.scope.cells)
     vm.frame = caller
-    shortcuts.learn(vm, function, call, result, began)
     return external_calls.guess(vm, UNKNOWN, call) if result is UNKNOWN else result
 
 

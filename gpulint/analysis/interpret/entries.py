@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from gpulint.analysis.interpret import invalidation, shortcuts
+from gpulint.analysis.interpret import invalidation
 from gpulint.analysis.interpret.interpreter import Interpreter
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind, on_gpu, symbolic
@@ -27,12 +27,14 @@ from gpulint.analysis.model.values import (
     Items,
     LazyScope,
     Opaque,
+    Partial,
     Scalar,
     Sequence,
     Tensor,
     Value,
     accelerator_among,
     is_none,
+    leaves,
     sequence,
 )
 from gpulint.analysis.torch import held_tensors, modules
@@ -42,6 +44,8 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
+_STEPS_TO_SHARE, _FEWEST_STEPS = 200_000, 4_000
+_HOST_EFFECTS = frozenset({"host_tensor", "host_library", "host_read"})
 Plan = dict[str, tuple[type[Tracker], ...]]  # the trackers that each definition needs
 Write = tuple[Cells, str, Value]
 
@@ -56,11 +60,17 @@ def run(vm: Interpreter, plan: Plan | None = None) -> None:
     for name in names.rebound_globals(vm, vm.facts.path):
         if invalidation.may_be_stale(vm.top_level.cells.get(name)):
             vm.top_level.cells[name] = Opaque()
-    for definition in _definitions(vm, vm.top_level):
-        trackers = plan.get(definition.node.definition) if plan else None
-        if trackers != ():
-            vm.activate(trackers)
-            _run_definitions(vm, [definition], None)
+    planned = [
+        one for one in _definitions(vm, vm.top_level) if not plan or plan.get(one.node.definition) != ()
+    ]
+    # Shared out evenly, so that the order of the definitions does not matter.
+    vm.entry_budget = max(min(_STEPS_TO_SHARE // (len(planned) + 1), vm.entry_budget), _FEWEST_STEPS)
+    for definition in planned:
+        vm.activate(plan.get(definition.node.definition) if plan else None)
+        if isinstance(definition, Class):
+            _run_class(vm, definition, plan)
+        else:
+            _run_function(vm, definition, None)
     vm.activate(None)
     vm.notify("finished")
 
@@ -88,7 +98,7 @@ def _run_definitions(vm: Machine, definitions: Iterable[Function | Class], insta
             _run_function(vm, definition, instance)
 
 
-def _run_class(vm: Machine, cls: Class) -> None:
+def _run_class(vm: Machine, cls: Class, plan: Plan | None = None) -> None:
     mark = vm.store.mark()
     span = Span(cls.scope.path, cls.node.start, cls.node.start + len("class"))
     instance = modules.blank_instance(vm, cls, Call(span, []))
@@ -102,8 +112,15 @@ def _run_class(vm: Machine, cls: Class) -> None:
         modules.place(vm, instance, symbolic(SymbolKind.MODULE, cls.node.name, span), DType(None))
     else:
         modules.lose_track(vm, instance)
-    built, vm.host_work = vm.store.mark(), False
+    built, holds_host_state = vm.store.mark(), _holds_host_state(vm, instance, set())
     members = list(_definitions(vm, cls.scope))
+    has_effects = [one for one in members if not plan or plan.get(one.node.definition) != ()]
+    if plan and vm.summary_trackers and not holds_host_state:
+        # The others need what the steps leave on the instance.
+        needs_steps = any(one.node.name != "__init__" for one in has_effects)
+        members = [
+            one for one in members if one in has_effects or (needs_steps and _stores_in_a_step(vm, one))
+        ]
     steps = [member for member in members if isinstance(member, Function) and classes.is_step(vm, member)]
     writes = [write for step in steps for write in _run_function(vm, step, instance)]
     for write in writes:  # the other methods may be called after any step
@@ -111,9 +128,40 @@ def _run_class(vm: Machine, cls: Class) -> None:
     _run_definitions(vm, (member for member in members if member not in steps), instance)
     vm.store.rewind(built)
     inherited = None if "forward" in cls.scope.bindings else classes.member_of(vm, cls, "forward")
-    if isinstance(inherited, Function) and shortcuts.adds_to_forward(vm, instance, inherited):
+    if isinstance(inherited, Function) and (
+        holds_host_state or inherited.scope.path == vm.facts.path or _overrides_with_host_work(vm, cls)
+    ):
         _run_function(vm, inherited, instance)
     vm.store.rewind(mark)
+
+
+def _holds_host_state(vm: Machine, instance: Instance, seen: set[Instance]) -> bool:
+    """Whether a method with no effects of its own can still meet a host tensor, or code that makes one."""
+    seen.add(instance)
+    for one in (
+        leaf for value in instance.attributes.values() if isinstance(value, Value) for leaf in leaves(value)
+    ):
+        one = one.callee if isinstance(one, Partial) else one
+        code = (None if one.is_module else one.of) if isinstance(one, Instance) else one
+        if isinstance(code, Function | Class) and not _HOST_EFFECTS.isdisjoint(vm.effects(code)):
+            return True
+        if isinstance(one, Instance):
+            if modules.device_of(one).is_host or (one not in seen and _holds_host_state(vm, one, seen)):
+                return True
+        elif isinstance(one, Tensor | Opaque | DeviceValue) and one.device.is_host:
+            return True
+    return False
+
+
+def _stores_in_a_step(vm: Machine, member: Function | Class) -> bool:
+    is_step = isinstance(member, Function) and classes.is_step(vm, member)
+    return is_step and any(path.endswith(("=", ".append")) for path in getattr(member.node, "paths", ()))
+
+
+def _overrides_with_host_work(vm: Machine, cls: Class) -> bool:
+    """Whether the class's own methods can bring a fault into a `forward` that it inherits."""
+    methods = (one for one in _definitions(vm, cls.scope) if one.node.name != "__init__")
+    return any(not _HOST_EFFECTS.isdisjoint(vm.effects(one)) for one in methods)
 
 
 def _set_fields(vm: Machine, cls: Class, instance: Instance) -> None:

@@ -55,8 +55,6 @@ _TENSOR_MODELS = (ops.compute, factories.create, transfers.move, host_reads.read
 def call(vm: Machine, callee: Value, call: Call) -> Value:
     if isinstance(callee, External):
         call.name, call.receiver = callee.name, callee.owner
-        if call.name.startswith("torch.") and ".is_" not in call.name:
-            vm.last_effect = vm.steps
         result = _named(vm, callee, call)
     elif isinstance(callee, Method):
         result = _method(vm, callee.receiver, callee.name, call)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.interpret import invalidation, shortcuts
+from gpulint.analysis.interpret import contracts, invalidation
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
@@ -26,7 +26,7 @@ def instantiate(vm: Machine, cls: Class, call: Call) -> Value:
     if not has_methods and "typing.NamedTuple" in classes.external_bases(vm, cls):
         return named_tuple([nodes.path_of(field.targets[0]) for field in classes.fields_of(vm, cls)], call)
     instance = modules.blank_instance(vm, cls, call)
-    if shortcuts.can_put_off(vm, instance, call):
+    if contracts.can_build_later(vm, instance, call):
         instance.unbuilt = modules.device_of(instance)
     else:
         _construct(vm, instance, cls, call)
@@ -55,6 +55,8 @@ def _construct(vm: Machine, instance: Instance, cls: Class, call: Call) -> None:
         _fill_fields(vm, instance, cls, call)
     elif isinstance(constructor, Function):
         vm.call(Partial(constructor, (instance,)), call)
+        if instance.is_module:
+            modules.follow_members(vm, instance)
     elif instance.layer:
         modules.configure(vm, instance, call)
     else:

@@ -38,14 +38,16 @@ class Interpreter(Machine):
         super().__init__(facts, module)
         self._modules_run: Cells = {}
         self.trackers = [make(self) for make in trackers]
-        self.hooks = Hooks(self.trackers)
-        self._hooks_of: dict[Many[type] | None, Hooks] = {None: self.hooks}
+        self._hooks_of: dict[Many[type] | None, Hooks] = {None: Hooks(self.trackers)}
+        self.activate(None)
 
     def activate(self, kinds: Many[type] | None) -> None:
         """Only these trackers are told what happens from now on; with `None`, all."""
         if kinds not in self._hooks_of:
             self._hooks_of[kinds] = Hooks([one for one in self.trackers if type(one) in (kinds or ())])
-        self.hooks = self._hooks_of[kinds]
+        self.hooks = hooks = self._hooks_of[kinds]
+        allowed = all(one.allows_summaries for one in hooks.trackers)
+        self.summary_trackers = tuple(map(type, hooks.trackers)) if allowed else ()
 
     def evaluate(self, node: nodes.Expression) -> Value:
         self.steps += 1

@@ -107,7 +107,9 @@ def any_of(members: tuple[Value, ...]) -> Value:
 
 def opaque_item(owner: Opaque, key: object) -> Value:
     if (Items, key) not in owner.members:
-        owner.members[Items, key] = Opaque(owner.device, owner.likely_tensor, notes=owner.notes)
+        owner.members[Items, key] = Opaque(
+            owner.device, owner.likely_tensor, is_guess=owner.is_guess, notes=owner.notes
+        )
     member: Value = owner.members[Items, key]
     return member
 

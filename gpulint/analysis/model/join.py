@@ -164,6 +164,8 @@ def _join_tensor(tensor: Tensor, other: Value, guard: Guard | None) -> Value:
     result.device = join_devices(tensor.device, other.device, guard)
     result.dtype = tensor.dtype if tensor.dtype == other.dtype else None
     result.registered = tensor.registered or other.registered
+    if tensor.registered != other.registered and tensor.storage is other.storage and result.device.is_host:
+        result.registered = False  # a `Parameter` on one path only: the other leaves it behind
     if result.device.is_host and tensor.device.is_host != other.device.is_host:
         result.rank = tensor.rank if tensor.device.is_host else other.rank  # only the host path can go wrong
     elif result.device.is_host and None in (tensor.rank, other.rank) and (tensor.rank or other.rank):

@@ -22,7 +22,6 @@ from gpulint.source.text import LimitError, Span
 T = TypeVar("T")
 
 STEPS_PER_ENTRY = 40_000  # past these, an entry's calls are no longer followed
-STEPS_WITH_CALLS = 600_000  # past these, no entry's calls are
 STEPS_PER_FILE = 1_500_000
 
 
@@ -43,9 +42,8 @@ class Machine(ABC):
         self.guards: frozenset[Guard] = frozenset()  # the outcomes of the branches that led here
         self.tests: dict[str, tuple[nodes.Expression, bool]] = {}  # for each guard, a test and if it agrees
         self.steps = 0
-        self.step_limit = STEPS_PER_ENTRY
-        self.last_effect = 0  # the step at which the checked file, or torch, was last involved
-        self.host_work = False  # the checked file has used or read a tensor on the host, since this was reset
+        self.step_limit = self.entry_budget = STEPS_PER_ENTRY
+        self.summary_trackers: tuple[type, ...] = ()  # the active ones, if they all allow summaries
         self.is_script_run = True  # the top level is running, with real arguments all the way down
         self.defined: list[Function | Class] = []  # inside functions, for the entries to pick up
         self.entered: set[nodes.Function] = set()
@@ -117,7 +115,7 @@ class Machine(ABC):
     def refresh_budget(self) -> None:
         if self.steps > STEPS_PER_FILE:
             raise LimitError(f"the analysis needs more than {STEPS_PER_FILE:,} steps")
-        self.step_limit = self.steps + (STEPS_PER_ENTRY if self.steps < STEPS_WITH_CALLS else 0)
+        self.step_limit = self.steps + self.entry_budget
 
     @contextmanager
     def inside(self, frame: Frame) -> Iterator[None]:
@@ -128,9 +126,6 @@ class Machine(ABC):
             self.frame = outer
 
     def operated(self, operation: Operation) -> Value:
-        self.last_effect = self.steps
-        if not self.host_work and operation.call.span.path == self.facts.path:
-            self.host_work = operation.involves_the_host
         for hook in self.hooks["operated"]:
             hook(operation)
         return operation.result

@@ -7,7 +7,7 @@ import builtins
 from gpulint.analysis.model.bindings import Bindings, bindings_in
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.join import join
-from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.machine import STEPS_PER_ENTRY, Machine
 from gpulint.analysis.model.values import (
     UNKNOWN,
     Class,
@@ -90,6 +90,8 @@ def _work_out(vm: Machine, scope: LazyScope, name: str) -> Value:
     if scope is vm.top_level and vm.frame.scope is scope and not vm.frame.on_demand:
         return UNKNOWN  # read before the statement that binds it has run
     scope.cells[name] = result = UNKNOWN  # what a cycle sees
+    began, limit = vm.steps, vm.step_limit
+    vm.step_limit = began + STEPS_PER_ENTRY  # its own budget, so that it does not matter who asks first
     loops, guards, vm.loops, vm.guards = vm.loops, vm.guards, [], frozenset()
     with vm.store.permanently(), vm.inside(Frame(scope, depth=vm.frame.depth, in_setup=True, on_demand=True)):
         for index, binding in enumerate(scope.bindings[name]):
@@ -105,7 +107,7 @@ def _work_out(vm: Machine, scope: LazyScope, name: str) -> Value:
             vm.escape([result])  # statements that were not run may have moved it
         elif not isinstance(result, (Imported, Function, Class)) and name in rebound_globals(vm, scope.path):
             scope.cells[name] = result = UNKNOWN
-    vm.loops, vm.guards = loops, guards
+    vm.loops, vm.guards, vm.step_limit = loops, guards, limit + vm.steps - began
     return result
 
 

@@ -23,8 +23,3 @@ class Operation:
     written: Tensor | None = None  # changed in place, or given as `out=`
     target: Device | None = None  # of a move; `None` when it only casts
     layer: Instance | None = None
-
-    @property
-    def involves_the_host(self) -> bool:
-        tensors = (*self.inputs, self.result)
-        return self.kind == "read" or any(isinstance(one, Tensor) and one.device.is_host for one in tensors)

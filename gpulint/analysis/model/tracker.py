@@ -39,6 +39,8 @@ class Entry:
 
 
 class Tracker:
+    allows_summaries = False  # it need not see inside a call that `interpret/summaries.py` finds plain
+
     def __init__(self, vm: Machine) -> None:
         self.vm = vm
         self.cells: Cells = {}
@@ -50,6 +52,10 @@ class Tracker:
 
     def wants_detail(self) -> bool:
         """Whether, in the present state, a submodule's call must be followed even if it has been before."""
+        return False
+
+    def needs_inlining(self, function: nodes.Function) -> bool:
+        """After a summary's run of `function`: whether it saw what the caller's file may have to report."""
         return False
 
     def remember(self, key: Hashable, fact: Fact | None) -> None:

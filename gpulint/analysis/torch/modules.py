@@ -69,7 +69,7 @@ def dtype_of(module: Instance) -> str | None:
 
 def start(vm: Machine, module: Instance) -> None:
     """Gives a new module the device and dtype that its parameters will have."""
-    default, call, vm.last_effect = vm.process.get("device"), module.made_by, vm.steps
+    default, call = vm.process.get("device"), module.made_by
     if isinstance(default, DeviceValue) and not default.device.is_host:
         module.attributes[DEVICE] = default.device
     else:
@@ -262,6 +262,18 @@ def lose_track(vm: Machine, instance: Instance) -> None:
     for module in [instance] if instance.is_module else held:
         if module.is_module and device_of(module).is_host:
             place(vm, module, UNKNOWN_DEVICE, DType(None))
+
+
+def follow_members(vm: Machine, module: Instance) -> None:
+    """A module whose constructor makes its layers on a GPU is there, though nothing moved it."""
+    if not device_of(module).is_host:
+        return
+    layers = (one for one in family(module)[1:] if one.of or one.layer in knowledge.layers())
+    held = [device_of(one) for one in layers]
+    held += [one.device for one in module.attributes.values() if isinstance(one, Tensor) and one.registered]
+    if placed := next((one for one in held if one.is_accelerator), None):
+        is_mixed = any(one.is_host for one in held)
+        vm.store.write(module.attributes, DEVICE, UNKNOWN_DEVICE if is_mixed else placed)
 
 
 def replace_state(vm: Machine, owner: Value, value: Value) -> None:

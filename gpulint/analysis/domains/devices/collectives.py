@@ -15,6 +15,8 @@ _PREFIX = "torch.distributed."
 
 
 class HostCollectives(Tracker):
+    allows_summaries = True
+
     def escaped(self, call: Call) -> None:
         if not call.name.startswith(_PREFIX):
             return

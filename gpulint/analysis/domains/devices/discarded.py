@@ -20,6 +20,8 @@ _CLOCKS = ("time.time", "perf_counter", "elapsed_time", "default_timer")
 
 
 class DiscardedMoves(Tracker):
+    allows_summaries = True
+
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._last: Call | None = None

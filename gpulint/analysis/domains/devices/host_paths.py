@@ -16,6 +16,8 @@ from gpulint.source.text import Span
 
 
 class HostPaths(Tracker):
+    allows_summaries = True
+
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._ways_onto_gpu: set[tuple[object, bool]] = (

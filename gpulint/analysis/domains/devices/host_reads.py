@@ -22,6 +22,8 @@ from gpulint.source.text import Span
 
 
 class HostReads(Tracker):
+    allows_summaries = True
+
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._candidates: list[tuple[HostRead, Entry, bool]] = []
@@ -98,6 +100,9 @@ class HostReads(Tracker):
             event = HostRead(call.span, call.name, device, _operand(call, value), self.vm.via())
             is_wrapper = device.strength == SymbolKind.INPUT and not is_model_code
             self._candidates.append((event, self.vm.tracker(Parameters).entry, is_wrapper))
+
+    def needs_inlining(self, function: nodes.Function) -> bool:
+        return any(event.device.symbol is None for event, *_ in self._candidates)
 
     def finished(self) -> None:
         judge, reported = self.vm.tracker(Judge), set()

@@ -28,6 +28,8 @@ _COMPOSED = "torchvision.transforms.Compose()"
 
 
 class LibraryBatches(Tracker):
+    allows_summaries = True
+
     def called(self, call: Call, result: Value) -> Value:
         if isinstance(call.receiver, Opaque) and call.name.endswith((".to", ".cuda", ".update")):
             _forget(call.receiver)

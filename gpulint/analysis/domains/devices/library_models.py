@@ -28,6 +28,8 @@ class _Placed(Fact):
 class LibraryModels(Tracker):
     """`cells` holds where each model is, by the call that built it."""
 
+    allows_summaries = True
+
     def entry_started(self, entry: Entry) -> None:
         for built in list(self.cells):  # another function may move a global
             self._lose_if_unmoved(built)

@@ -56,6 +56,8 @@ class _Pass:
 
 
 class LoopReads(Tracker):
+    allows_summaries = True
+
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._running: defaultdict[Loop, _Pass] = defaultdict(_Pass)
@@ -120,7 +122,7 @@ class LoopReads(Tracker):
             return
         if picked and picked.source.born <= loop.born:
             is_near = loop.frame in (vm.frame, vm.frame.caller)
-            if is_near and (vm.frame.in_step or tensor.device.is_given):
+            if is_near and (vm.frame.in_step or tensor.device.is_given or picked.source.born):
                 event = LoopRead(Waste.ELEMENTS, call.span, header, call.name, vm.via())
                 seen.reads.append(_Read(event, tensor.device, picked.source, sighting))
             return
@@ -171,7 +173,9 @@ class LoopReads(Tracker):
     def loop_left(self, loop: Loop) -> None:
         seen = self._running.pop(loop, _Pass())
         is_brief = not seen.runs_a_model and loop_uses.walks_a_list(loop)
-        is_busy = bool(seen.reads) and (seen.waits_anyway or seen.is_outer or loop_uses.prints(loop.node))
+        is_busy = bool(seen.reads) and (
+            seen.waits_anyway or seen.is_outer or seen.uploads or loop_uses.prints(loop.node)
+        )
         for read in seen.reads:
             # A tensor that the loop changes has to be read again.
             if read.source and self._written.get(read.source, -1) <= loop.born:
@@ -191,7 +195,16 @@ class LoopReads(Tracker):
             if symbol and is_parameter and not self.vm.tracker(Parameters).is_main_input(symbol):
                 continue
             if judge.strength(device) >= SymbolKind.CHOSEN and (grade := judge.grade(device, seen.entry)):
-                event = replace(event, grade=grade._replace(cost=judge.cost(seen, beside)))
+                loops = (
+                    one._replace(span=event.loop) for one in seen.sites if one.span.path == event.loop.path
+                )
+                if source and (site := next(loops, None)):
+                    beside = beside or judge.wait_beside(site, only_copies=True)
+                cost = judge.cost(seen, beside)
+                # What a plain function computes from its arguments is on a GPU only where steps call it.
+                if source and not (seen.in_step or device.is_given) and cost.rate < Rate.LOOP:
+                    continue
+                event = replace(event, grade=grade._replace(cost=cost))
                 best[event.loop] = max(best.get(event.loop, event), event, key=_rate)
         for event in best.values():
             self.vm.facts.add(event)

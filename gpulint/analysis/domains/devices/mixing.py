@@ -38,6 +38,8 @@ from gpulint.source.text import Span
 
 
 class Mixing(Tracker):
+    allows_summaries = True
+
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._mixes: dict[tuple[object, ...], Mix] = {}
@@ -211,6 +213,14 @@ class Mixing(Tracker):
                 event, seen, loops, is_state, is_flags and call.name.endswith("__getitem__")
             )
 
+    def needs_inlining(self, function: nodes.Function) -> bool:
+        """Slowness further down is for the callee's own file to report."""
+        return any(
+            mix.event.outcome is Outcome.RAISES
+            or (mix.kinds == {OriginKind.SIZES} and len(mix.event.via) == 1)
+            for mix in self._mixes.values()
+        )
+
     def finished(self) -> None:
         facts, mixes = self.vm.facts, list(self._mixes.values())
         events = [replace(mix.event, grade=grade) for mix in mixes if (grade := self._grade(mix))]
@@ -261,7 +271,7 @@ class Mixing(Tracker):
         judge, event = self.vm.tracker(Judge), mix.event
         if event.outcome is Outcome.LEAVES or event.fills_host:
             return judge.cost(mix.seen)  # the result is left on the host, which no other wait makes up for
-        beside = self._filter.unavoidable_wait(mix) or judge.wait_beside(mix.seen)
+        beside = self._filter.unavoidable_wait(mix) or "".join(map(judge.wait_beside, mix.seen.sites[:1]))
         if not beside and not mix.repeated and mix.seen.sites and mix.seen.sites[0].precedes_a_loop():
             beside = "a loop follows it"
         return judge.cost(mix.seen, beside)

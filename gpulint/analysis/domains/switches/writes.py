@@ -108,7 +108,6 @@ class Switches(Tracker):
         *_, outermost = self.vm.frame.stack()
         if outermost.on_demand and outermost.in_setup:
             return  # a module's constant is being worked out, out of the order in which code runs
-        self.vm.last_effect = self.vm.steps
         if any(not _TF32_SLOTS.isdisjoint(slots) for slots, _ in cases):
             self.tf32_setters.add(self.vm.tracker(Roots).start)
 
@@ -191,11 +190,6 @@ class Switches(Tracker):
         row = table.switches("variable").get(str(name))
         if row and not (row.before_torch and self.torch_is_imported):
             self.write(row, value, span)
-
-    def intercept(self, callee: Value, call: Call) -> Value | None:
-        if isinstance(callee, Function) and "switch" in self.vm.effects(callee):
-            self.vm.last_effect = self.vm.steps  # so that the call is followed
-        return None
 
     def function_entered(self, function: Function, call: Call) -> None:
         """Another library's decorator, such as PyTorch's `with_tf32_off`, is known only by its name."""

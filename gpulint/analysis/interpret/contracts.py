@@ -1,0 +1,53 @@
+"""Calls that need not be followed, so that time grows with the file and not with the project.
+
+Every class and function is an entry of its own file, so a call is followed only for what its caller brings
+to it or gets from it. Each decision rests on the call and on the index, never on what has run before.
+"""
+
+from __future__ import annotations
+
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.values import Call, DeviceValue, Function, Instance, Opaque, Tensor, Value, leaves
+from gpulint.analysis.torch import modules
+
+_PLAIN_EFFECTS = frozenset({"loop", "input_output"})
+
+
+def _wants_detail(vm: Machine) -> bool:
+    return vm.is_script_run or any(hook() for hook in vm.hooks["wants_detail"])
+
+
+def _given(call: Call) -> list[Value]:
+    return [leaf for value in call.values() for leaf in leaves(value)]
+
+
+def can_build_later(vm: Machine, module: Instance, call: Call) -> bool:
+    """Whether a module's constructor can wait until something looks inside the module."""
+    if not module.is_module or _wants_detail(vm) or "device" in vm.process or "device" in call.keywords:
+        return False
+    return not any(isinstance(one, (Tensor, DeviceValue, Instance)) or one.notes for one in _given(call))
+
+
+def submodule_result(vm: Machine, module: Instance, call: Call) -> Value | None:
+    """A module that is called from another's `forward`, with nothing of note, answers on its own device."""
+    device = modules.device_of(module)
+    if not vm.frame.in_step or not device.is_accelerator or _wants_detail(vm):
+        return None
+    if any(one.notes or (isinstance(one, (Tensor, Opaque)) and one.device.is_host) for one in _given(call)):
+        return None
+    return Opaque(device, likely_tensor=True)
+
+
+def is_unrelated(vm: Machine, function: Function, call: Call) -> bool:
+    """Whether a call goes into code elsewhere, such as logging, that has no effects and is given none."""
+    if function.scope.path == vm.facts.path or call.node is None or (vm.is_script_run and vm.frame.depth < 3):
+        return False
+    given = _given(call)
+    if any(isinstance(one, (Tensor, DeviceValue, Function)) or one.notes for one in given):
+        return False
+    classes = (
+        one.of for one in given if isinstance(one, Instance) and one.of and function.node.name != "__init__"
+    )
+    return _PLAIN_EFFECTS.issuperset(vm.effects(function)) and all(
+        _PLAIN_EFFECTS.issuperset(vm.effects(one)) for one in classes
+    )
