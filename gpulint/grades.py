@@ -54,3 +54,12 @@ class Threshold(NamedTuple):
     def is_met_by(self, grade: Grade) -> bool:
         cost = grade.cost
         return grade.evidence >= self.evidence and (not cost or (cost.rate >= self.rate and not cost.beside))
+
+
+def slight(reason: str) -> Grade:
+    """Of what is certain, but changes next to nothing."""
+    return Grade(cost=Cost(Rate.ONCE, beside=reason))
+
+
+def latent(assumption: str) -> Grade:
+    return Grade(Evidence.LATENT, assumption)

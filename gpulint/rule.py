@@ -43,7 +43,6 @@ class Diagnostic:
     rewrite: Rewrite | None = None
     severity: Severity | None = None  # where it differs from the rule's own
     grade: Grade = PROVED  # below its rule's threshold, it is shown only by `--strict`
-    is_minor: bool = False  # true, but of a kind that is often not worth a change; shown under `--strict`
     occurrences: int = 1  # where it stands for several copies of a fault; a baseline hides no further one
     # The calls through which alone the fault arises, in any file; they are shown as related places. Comments
     # or baseline entries at all of them hide it, as one at `at` does. They do not count as `occurrences`.

@@ -91,3 +91,16 @@ def test_no_rule_imports_another_rule_or_the_interpreter():
     for module in (module for module in FILES if layer_of(module) == "rules"):
         assert not IMPORTS[module] & rules, module
         assert not any(layer_of(name) == "analysis.interpret" for name in IMPORTS[module]), module
+
+
+def test_the_analysis_of_python_never_reads_raw_text():
+    """Only the index may, to nominate files; and rules, to quote."""
+    readers = {"text", "text_or_empty", "texts", "containing", "read_bytes", "read_text", "open"}
+    found = {
+        (module.removeprefix("gpulint.analysis."), name)
+        for module, path in FILES.items()
+        if module.startswith("gpulint.analysis.") and layer_of(module) != "analysis.native"
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Call) and (name := ast.unparse(node.func).rpartition(".")[2]) in readers
+    }
+    assert found == {("facts", "text"), ("python", "text")}  # for the rules' quotes, and the size limits

@@ -38,7 +38,7 @@ class Facts:
         return list(self._events[kind])
 
     def text(self, span: Span) -> str:
-        """The source at `span`, on one line."""
+        """The source at `span`, on one line, for a rule to quote."""
         return " ".join(self.project.text(span.path).text[span.start : span.end].split())
 
     def row(self, span: Span) -> int:

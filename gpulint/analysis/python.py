@@ -25,8 +25,7 @@ def analyse_python(facts: Facts) -> None:
     check_limits(project.text(path).text)
     plan = _plan(facts)
     if plan[TOP_LEVEL]:
-        trackers = [one for one in plan[TOP_LEVEL] if one.applies(facts)]
-        entries.run(Interpreter(facts, project.derived(lowered, path), trackers), plan)
+        entries.run(Interpreter(facts, project.derived(lowered, path), plan[TOP_LEVEL]), plan)
     elif not facts.index.is_parsed(path):
         project.derived(lowered, path)  # raises, unless the syntax is only newer than this Python
 

@@ -47,7 +47,7 @@ def examine(path: str, project: Project, target: Target, rules: Sequence[Rule]) 
                 if anchor := _anchor(diagnostic, path):
                     finding = _finding(diagnostic, anchor, rule, project)
                     origin = diagnostic.at.span
-                    is_minor = diagnostic.is_minor or not rule.threshold.is_met_by(diagnostic.grade)
+                    is_minor = not rule.threshold.is_met_by(diagnostic.grade)
                     candidates.append(Candidate(finding, origin, rule.strict_only, is_minor))
         except Exception as error:
             failures.append(_failure(path, f"rule {rule.code}", error)._replace(broken_rule=rule.code))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import builtins
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from gpulint.index import records
+from gpulint.index.nomination import imported_words
 from gpulint.index.records import Definition, Import, Record
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.project import Project
@@ -53,6 +53,7 @@ class Modules:
         self.importers = cache(self._importers)
         self.imported = cache(self._imported)
         self._resolver = cache(lambda path: imports.Resolver(project, path, source_roots))
+        self._imported_words = cache(lambda path: imported_words(project.text_or_empty(path)))
         self._listed = cache(lambda: frozenset(project.files(*SUFFIXES)))
 
     def definition(self, symbol: Symbol) -> Definition | None:
@@ -88,12 +89,7 @@ class Modules:
 
     def _importers(self, path: str) -> tuple[str, ...]:
         stem = os.path.basename(path.removesuffix("__init__.py").rstrip(os.sep)).removesuffix(".py")
-        # An import statement of the name: on its line, or in the brackets of one that has several.
-        word = rf"\b{re.escape(stem)}\b"
-        statement = re.compile(rf"from[ .\w]*{word}|import[ .,\w\\]*(?:\([^)]*|\\\n.*)?{word}")
-        candidates = (
-            file for file in self.nominated(stem) if statement.search(self.project.text_or_empty(file))
-        )
+        candidates = (file for file in self.nominated(stem) if stem in self._imported_words(file))
         return tuple(file for file in candidates if path in self.imported(file))
 
     def _resolve(self, path: str, dotted: str) -> tuple[Symbol, ...]:

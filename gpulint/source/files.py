@@ -20,6 +20,8 @@ from gpulint.source.text import (
 
 MAX_SOURCE_BYTES = 10_000_000
 MAX_NOTEBOOK_BYTES = 100_000_000  # most of a notebook is outputs, which are not analysed
+# A file's times are coarse: a second write within the same tick would leave its stamp as it was.
+_SETTLED_NANOSECONDS = 2_000_000_000
 
 
 def read_bytes(path: str) -> bytes:
@@ -117,3 +119,14 @@ def save(path: str, content: bytes) -> None:
 def shown_path(path: str) -> str:
     """Relative to the working directory where it lies below it."""
     return path.removeprefix(os.path.join(os.getcwd(), ""))
+
+
+def stamp_of(path: str, now: int) -> list[int] | None:
+    """`None` for a file that had only just been written at `now`."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    if max(status.st_mtime_ns, status.st_ctime_ns) > now - _SETTLED_NANOSECONDS:
+        return None
+    return [status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino]

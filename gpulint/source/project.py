@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import filterfalse
 from typing import Any, TypeVar, cast
 
-from gpulint.source.files import decode, read_bytes
-from gpulint.source.index import called_names, import_lines, imported_words, run_on_import, scan, stamp_of
+from gpulint.source.files import decode, read_bytes, stamp_of
 from gpulint.source.search import matches
 from gpulint.source.store import Store, digest
 from gpulint.source.text import CONFIGURATION_SUFFIXES, NOTEBOOK_SUFFIX, SourceError, SourceText
@@ -25,7 +23,7 @@ Query = tuple[str, ...]  # the name of a method of `Project`, then its arguments
 INDEX_QUERY = "index"  # its answers come from `gpulint.index`, which also confirms them
 _INDEXED = (".py", NOTEBOOK_SUFFIX, *CONFIGURATION_SUFFIXES)
 _ROOT_MARKERS = ("pyproject.toml", "setup.py", "gpulint.toml", ".git")
-_QUERIES = ("is_file", "importable", "files", "mentioning", "importing", "imports", "calling")
+_QUERIES = ("is_file", "importable", "files", "mentioning")
 
 
 def marked_root(folder: str) -> str | None:
@@ -94,7 +92,6 @@ class Project:
         self._fingerprints: dict[Query, str] = {}
         self._confirmed: set[str] = set()
         self._derived: dict[tuple[Callable[..., Any], tuple[Hashable, ...]], tuple[Any, Reads]] = {}
-        self._import_index: dict[str, list[str]] = {}  # empty until `importing` has had to build it
         self._reads = Reads()
         self._began = time.time_ns()
 
@@ -170,15 +167,14 @@ class Project:
         """The project's files with one of the suffixes, sorted."""
         return self._ask(("files", *suffixes), lambda: self._listing(suffixes))
 
-    def mentioning(self, pattern: str, *suffixes: str) -> tuple[str, ...]:
-        """Those of `files` whose text matches a regular expression. Nothing is parsed.
+    def mentioning(self, pattern: str, *suffixes: str) -> dict[str, str]:
+        """The text of those of `files` that match a regular expression. For Python, ask the index."""
+        assert ".py" not in suffixes
 
-        Each distinct pattern costs a pass over the project, so patterns should be constants.
-        """
-
-        def search() -> tuple[str, ...]:
-            found = self._scan(f"mentioning {pattern}", suffixes, partial(matches, pattern))
-            return tuple(path for path, matched in found.items() if matched)
+        def search() -> dict[str, str]:
+            with self.recording():
+                texts = {path: self.text_or_empty(path) for path in self._listing(suffixes)}
+            return {path: text for path, text in texts.items() if matches(pattern, text)}
 
         return self._ask(("mentioning", pattern, *suffixes), search)
 
@@ -203,25 +199,6 @@ class Project:
         stamps = [(path, stamp_of(path, self._began)) for path in self._listing(_INDEXED)]
         return digest(repr(stamps)) if not self._overlays and all(stamp for _, stamp in stamps) else ""
 
-    def importing(self, name: str) -> tuple[str, ...]:
-        """The Python files that may have the identifier `name` in an import statement, sorted."""
-        return self._ask(("importing", name), lambda: tuple(self._importers.get(name, ())))
-
-    def calling(self, name: str) -> tuple[str, ...]:
-        """The Python files that may call something of this name while they are imported, sorted."""
-        return self._ask(("calling", name), lambda: tuple(self._callers.get(name, ())))
-
-    def imports(self, path: str) -> str:
-        """A file's `import_lines`. Most edits leave them, and so whatever rests on them, as they were."""
-
-        def look_up() -> str:
-            if known := self._import_index.get(path):
-                return known[1]
-            with self.recording():
-                return import_lines(self.text_or_empty(path))
-
-        return self._ask(("imports", path), look_up)
-
     def derived(self, compute: Callable[..., T], *arguments: Hashable) -> T:
         """`compute(project, *arguments)`, worked out once. Each use records the queries behind it."""
         key = compute, arguments
@@ -240,10 +217,6 @@ class Project:
         if isinstance(result, SourceError):
             raise _detached(result)
         return result
-
-    def kept(self, compute: Callable[..., T], *arguments: str) -> T:
-        """As `derived`, but also kept for later runs. The result must come back from JSON as it is."""
-        return cast(T, self.derived(Project._recall, compute, *arguments))
 
     def fingerprint(self, query: Query) -> str:
         """A short text that changes whenever the answer to a query does."""
@@ -304,21 +277,6 @@ class Project:
         self._answers.clear()
         self._derived.clear()
 
-    def _recall(self, compute: Callable[..., Any], *arguments: str) -> Any:
-        if self.store is None:
-            return compute(self, *arguments)
-        key = repr((self.root, compute.__module__, compute.__qualname__, arguments))
-        with suppress(ValueError, TypeError):  # no entry, or a damaged one
-            result, evidence = self.store.load(key)
-            with self.recording():
-                holds = self.confirms(evidence)
-            if holds:
-                self._reads.direct.update(tuple(item.split("\0")[1:]) for item in evidence)
-                return result
-        result = compute(self, *arguments)
-        self.store.save(key, [result, self.evidence(sorted(self._reads.queries()))])
-        return result
-
     def _joint_fingerprint(self, paths: Iterable[str]) -> str:
         return digest("\n".join(self.evidence(("text", path) for path in paths)))
 
@@ -369,30 +327,6 @@ class Project:
                 found = sorted([*filter(os.path.isfile, walk(self.root, suffixes)), *unsaved])
             self._answers[key] = tuple(found)
         return cast(tuple[str, ...], self._answers[key])
-
-    def _scan(self, name: str, suffixes: tuple[str, ...], extract: Callable[[str], Any]) -> dict[str, Any]:
-        key = repr((self.root, name, suffixes))
-        return scan(key, self._listing(suffixes), extract, self.store, self._overlays)
-
-    @cached_property
-    def _importers(self) -> dict[str, list[str]]:
-        self._import_index = self._scan(
-            "imports", (".py",), lambda text: [" ".join(imported_words(text)), import_lines(text)]
-        )
-        return _files_by_word({path: words for path, (words, _) in self._import_index.items()})
-
-    @cached_property
-    def _callers(self) -> dict[str, list[str]]:
-        calls = self._scan("calls", (".py",), lambda text: " ".join(called_names(run_on_import(text))))
-        return _files_by_word(calls)
-
-
-def _files_by_word(words_by_file: Mapping[str, str]) -> dict[str, list[str]]:
-    files = defaultdict(list)
-    for path, words in words_by_file.items():
-        for word in words.split():
-            files[word].append(path)
-    return files
 
 
 def _detached(error: SourceError) -> SourceError:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.native.events import OffStreamWork
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, rule
 
 from .labels import calls_to, grouped, occurrences, related, rewrite
@@ -48,7 +49,7 @@ def native_default_stream(facts: Facts) -> Iterator[Diagnostic]:
             ),
             remedy + (", or make each stream wait for the other" if event.stream == "private" else ""),
             via=calls_to(group),
-            is_minor=event.harmless,
+            grade=latent("if a caller uses another stream") if event.harmless else PROVED,
             rewrite=rewrite([each.mend for each in group]),
             occurrences=occurrences(group),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.native.events import UnguardedWork
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, rule
 
 from .labels import calls_to, grouped, occurrences, related
@@ -43,6 +44,6 @@ def native_device_guard(facts: Facts) -> Iterator[Diagnostic]:
             related(event.at, (event.work, "GPU work starts here"), (event.entry, "the entry point")),
             f"write `const c10::cuda::CUDAGuard guard({event.tensor or 'input'}.device());` {where}",
             via=calls_to(group),
-            is_minor=event.harmless,
+            grade=latent("if a caller uses another GPU") if event.harmless else PROVED,
             occurrences=occurrences(group),
         )

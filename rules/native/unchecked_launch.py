@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.native.events import UncheckedLaunch
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, rule
 
 from .labels import calls_to, grouped, occurrences, related, rewrite
@@ -38,7 +39,7 @@ def native_unchecked_launch(facts: Facts) -> Iterator[Diagnostic]:
             ),
             remedy,
             via=calls_to(group),
-            is_minor=event.harmless,
+            grade=latent("if the launch can fail") if event.harmless else PROVED,
             rewrite=rewrite([each.mend for each in group]),
             occurrences=occurrences(group),
         )

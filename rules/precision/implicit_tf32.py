@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.precision.events import Undecided
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, rule
 
 from . import _wording
@@ -21,5 +22,5 @@ def implicit_tf32(facts: Facts) -> Iterator[Diagnostic]:
             at,
             _wording.distinct(at, [Label(work.span, "the first such operation")]),
             f"that suits most training; `{_wording.turning_off(facts, work)}` keeps all of float32's digits",
-            is_minor=not event.is_compared,
+            grade=PROVED if event.is_compared else latent("if all its digits are needed"),
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.precision.events import ImpreciseDot
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 
 _EVIDENCE = {
@@ -25,5 +26,5 @@ def tf32_triton(facts: Facts) -> Iterator[Diagnostic]:
             'pass `input_precision="ieee"`, or `"tf32"` to say that three digits are enough',
             dot.via,
             Rewrite((Label(end, ', input_precision="ieee"'),), safe=False),
-            is_minor=dot.is_minor,
+            grade=latent("if all its digits are needed") if dot.is_only_admitted else PROVED,
         )

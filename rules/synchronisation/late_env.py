@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.environment.events import LateVariable
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, slight
 from gpulint.rule import Diagnostic, Label, rule
 
 _STAGES = {
@@ -28,5 +29,5 @@ def late_env(facts: Facts) -> Iterator[Diagnostic]:
             tuple(related),
             f"set it before the line that {action}, or in the shell that starts the program",
             event.via,
-            is_minor=event.picks_first_gpu,
+            grade=slight("the first GPU is used either way") if event.picks_first_gpu else PROVED,
         )

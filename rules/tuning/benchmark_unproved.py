@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.shapes.events import Unproved
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, rule
 
 from . import _wording
@@ -19,5 +20,5 @@ def benchmark_unproved(facts: Facts) -> Iterator[Diagnostic]:
             Label(event.setting.span, "turns benchmarking on"),
             (_wording.source_label(event.source),) if event.source else (),
             "it pays only if a few shapes recur; `--verify --run` counts them",
-            is_minor=event.source is None,
+            grade=PROVED if event.source else latent("if they vary"),
         )

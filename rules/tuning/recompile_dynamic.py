@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.shapes.events import Recompiled
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 
 from ..precision._wording import distinct, outermost
@@ -37,7 +38,7 @@ _TUNERS = {
 
 @rule("GPU403", "recompile-dynamic", Severity.WARNING)
 def recompile_dynamic(facts: Facts) -> Iterator[Diagnostic]:
-    events = sorted(facts.of(Recompiled), key=lambda event: event.is_minor)
+    events = sorted(facts.of(Recompiled), key=lambda event: event.may_be_few)
     for event in {event.span: event for event in reversed(events)}.values():
         message, label, remedy = _TUNERS[event.tuner]
         name = f"`{event.argument}`" if event.argument else "an argument"
@@ -55,5 +56,5 @@ def recompile_dynamic(facts: Facts) -> Iterator[Diagnostic]:
             remedy,
             (event.call, *event.via),
             Rewrite((Label(event.literal, "None"),), safe=False) if event.literal else None,
-            is_minor=event.is_minor,
+            grade=latent("if many values recur") if event.may_be_few else PROVED,
         )

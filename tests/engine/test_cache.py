@@ -16,11 +16,9 @@ from hypothesis import strategies as st
 import gpulint
 from gpulint.engine import checker, registry
 from gpulint.findings import Severity
+from gpulint.index import Index
 from gpulint.rule import Diagnostic, Label, Rule
-from gpulint.source import index
-from gpulint.source.project import Project
 from gpulint.source.python import modules
-from gpulint.source.store import Store
 from gpulint.source.text import Span
 
 CALLER = "from helpers import ramp\n" + HEADER + "        return x + ramp(3)\n"
@@ -49,18 +47,16 @@ VERSIONS = {
 EDITS = st.sampled_from([(name, text) for name, texts in VERSIONS.items() for text in [*texts, None]])
 
 
-def imports_and_size(project, path):
-    return [project.imports(path), len(project.text_or_empty(path.replace("helpers", "core")))]
-
-
 def ask_everything(facts):
     project = facts.project
     if facts.path.endswith("net.py"):
         answers = (
-            project.importing("net"),
-            project.calling("Net"),
-            project.kept(imports_and_size, os.path.join(project.root, "helpers.py")),
-            project.mentioning("cuda", ".py"),
+            facts.index.importers(facts.path),
+            facts.index.callers(facts.path, "Net"),
+            facts.index.reached(facts.path, "Net.forward"),
+            facts.index.effects_in(facts.path),
+            facts.index.users_anywhere('"cuda'),
+            project.mentioning("strict", ".toml"),
             project.files(".cu"),
             project.texts(".cu"),
         )
@@ -121,26 +117,6 @@ def test_unchanged_imports_are_not_parsed_again(space, monkeypatch):
     space.write({"net.py": "\n" + CALLER})
     assert [finding.place.start.row for finding in gpulint.check("net.py", cache=True)] == [9]
     assert parsed == [str(space.root / "net.py")]
-
-
-def test_a_kept_result_lasts_until_an_answer_that_it_used_changes(space):
-    computed = []
-
-    def imports(project, path):
-        computed.append(path)
-        return project.imports(path)
-
-    def after_writing(text):
-        space.write({"a.py": text})
-        project = Project(str(space.root), Store(str(space.root / ".cache"), "build"))
-        with project.recording() as reads:
-            result = project.kept(imports, str(space.root / "a.py"))
-        assert reads.queries() == {("imports", str(space.root / "a.py"))}
-        return result, len(computed)
-
-    assert after_writing("import b, c as d") == ("b\nc", 1)
-    assert after_writing("import b, c as d\nx = 1") == ("b\nc", 1)
-    assert after_writing("if x:\n  from ..b import (c,  # e\n d)") == ("..b c d", 2)
 
 
 def test_an_edit_that_keeps_size_and_time_is_noticed(space):
@@ -259,21 +235,6 @@ def test_runs_may_share_the_cache_while_it_is_deleted(space):
     assert space.run().out.encode() == expected
 
 
-def test_the_text_index_reads_only_changed_files(space, monkeypatch):
-    def mentions():
-        project = Project(str(space.root), Store(str(space.root / ".cache"), "build"))
-        return [os.path.basename(path) for path in project.mentioning("cuda", ".py")]
-
-    read, text = [], index._text
-    monkeypatch.setattr(index, "_text", lambda path, overlays: read.append(path) or text(path, overlays))
-    monkeypatch.setattr(index, "_SETTLED_NANOSECONDS", -(10**12))
-    space.write({"a.py": "cuda", "b.py": "cpu"})
-    assert mentions() == ["a.py"]
-    read.clear()
-    space.write({"b.py": "cuda now"})
-    assert (mentions(), read) == (["a.py", "b.py"], [str(space.root / "b.py")])
-
-
 def test_memory_is_released_without_changing_findings(space, monkeypatch):
     space.write({"helpers.py": RAMP.format(""), **{f"net{number}.py": CALLER for number in range(4)}})
     expected = gpulint.check(".")
@@ -282,3 +243,29 @@ def test_memory_is_released_without_changing_findings(space, monkeypatch):
     monkeypatch.setattr("gpulint.engine.examiner._HELD_CHARACTERS", 0)
     assert gpulint.check(".") == expected
     assert parsed.count(str(space.root / "helpers.py")) == 5
+
+
+def test_a_result_rests_on_the_answers_of_the_index_and_not_on_the_files_behind_them(space, examined):
+    user = "from helpers import double\n\n\ndef run(x):\n    return double(x)\n"
+    space.write({"user.py": user, "helpers.py": "def double(x):\n    return x * 2\n"})
+    gpulint.check("user.py", cache=True)
+    examined.clear()
+    space.write({"helpers.py": "# Twice.\ndef double(x):\n    return x + x\n"})
+    assert (gpulint.check("user.py", cache=True), examined) == ([], [])
+    space.write({"helpers.py": "import torch\ndef double(x):\n    return x.cuda() + torch.ones(2)\n"})
+    gpulint.check("user.py", cache=True)
+    assert "user.py" in examined
+
+
+def test_the_index_is_asked_again_only_when_the_project_has_changed(space, monkeypatch):
+    monkeypatch.setattr("gpulint.source.files._SETTLED_NANOSECONDS", -(10**12))
+    space.write({"net.py": CALLER, "helpers.py": RAMP.format(""), "other.py": ""})
+    first = gpulint.check("net.py", cache=True)
+    asked, confirms = [], Index.confirms
+    monkeypatch.setattr(Index, "confirms", lambda *given: asked.append(1) or confirms(*given))
+    assert (gpulint.check("net.py", cache=True), asked) == (first, [])
+    space.write({"other.py": "x = 1"})
+    assert gpulint.check("net.py", cache=True) == first
+    assert asked
+    asked.clear()
+    assert (gpulint.check("net.py", cache=True), asked) == (first, [])

@@ -20,8 +20,8 @@ from gpulint.engine.edits import edited
 from gpulint.engine.identity import identify
 from gpulint.engine.suppressions import Suppressions
 from gpulint.findings import Edit, Finding, Position, Severity
+from gpulint.index.nomination import imported_words
 from gpulint.source.files import decode
-from gpulint.source.index import imported_words
 from gpulint.source.text import SourceError, SourceText
 
 LONG_RUN = int(os.environ.get("GPULINT_FUZZ", "0"))

@@ -96,15 +96,6 @@ class Machine(ABC):
             for key, holds in sorted(self.guards if guards is None else guards)
         ]
 
-    def text(self, node: nodes.Node) -> str:
-        return self.text_of(self.frame.scope.path)[node.start : node.end]
-
-    def text_of(self, path: str) -> str:
-        if path not in self.cache:
-            self.cache[path] = self.project.text(path).text
-        text: str = self.cache[path]
-        return text
-
     def via(self) -> tuple[Span, ...]:
         """The calls that led here, innermost first."""
         return tuple(frame.call.span for frame in self.frame.stack() if frame.call and frame.call.node)

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from gpulint.analysis.facts import Facts
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
@@ -44,11 +43,6 @@ class Tracker:
     def __init__(self, vm: Machine) -> None:
         self.vm = vm
         self.cells: Cells = {}
-
-    @classmethod
-    def applies(cls, facts: Facts) -> bool:
-        """A cheap test of whether the tracker can have anything to say about the file."""
-        return True
 
     def wants_detail(self) -> bool:
         """Whether, in the present state, a submodule's call must be followed even if it has been before."""

@@ -1,4 +1,4 @@
-"""Finds the project files that imports name, and the files that import a given one."""
+"""Finds the project files that imports name."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from gpulint.source.project import Project
 
 # Known from the tables, even in a project that holds their source.
 _ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
-_WORTH_KEEPING = 200  # possible importers, as a file called `utils.py` has
 
 
 class Location(NamedTuple):
@@ -68,11 +67,6 @@ def _package(project: Project, *parts: str) -> Location:
     return Location(marker if project.is_file(marker) else "", os.path.join(*parts))
 
 
-def is_test_file(path: str) -> bool:
-    name = os.path.basename(path)
-    return name.startswith("test") or name.endswith(("_test.py", "_tests.py"))
-
-
 def dotted_name(project: Project, path: str) -> str:
     """The name by which the file, or the folder, is imported."""
     folder, name = os.path.split(path.removesuffix(".py"))
@@ -94,53 +88,3 @@ def _search_path(project: Project, folder: str) -> tuple[str, ...]:
         if not (inside or is_package) or folder == os.path.dirname(folder):
             return (*roots, *(os.path.join(project.root, name) for name in ("src", "python")))
         folder = os.path.dirname(folder)
-
-
-def imported_files(project: Project, path: str, *source_roots: str) -> frozenset[str]:
-    """The project files that a file's imports name, wherever they stand in it. Nothing is parsed."""
-    resolver, found = Resolver(project, path, source_roots), set()
-    for line in project.imports(path).split("\n"):
-        module, *names = line.split(" ")
-        found.update(resolver.files(module, len(module) - len(module.lstrip(".")), names))
-    return frozenset(found - {path})
-
-
-def possible_importers(project: Project, path: str) -> tuple[str, ...]:
-    """The project files with a file's name in an import statement."""
-    stem = os.path.basename(path.removesuffix("__init__.py").rstrip(os.sep)).removesuffix(".py")
-    return project.importing(stem)
-
-
-def importers(project: Project, path: str, *source_roots: str) -> tuple[str, ...]:
-    """The project files that import a file directly."""
-    if len(possible_importers(project, path)) > _WORTH_KEEPING:
-        return tuple(project.kept(_importers, path, *source_roots))
-    return tuple(_importers(project, path, *source_roots))
-
-
-def _importers(project: Project, path: str, *source_roots: str) -> list[str]:
-    candidates = possible_importers(project, path)
-    return [file for file in candidates if path in project.derived(imported_files, file, *source_roots)]
-
-
-def entry_points(project: Project, path: str, *source_roots: str) -> tuple[str, ...]:
-    """The files that lead to a file through imports and that nothing imports; or the file itself."""
-    seen, pending, found = {path}, [path], []
-    while pending:
-        file = pending.pop()
-        users = project.derived(importers, file, *source_roots)
-        if not users:
-            found.append(file)
-        pending += (user for user in users if user not in seen)
-        seen.update(users)
-    return tuple(sorted(found)) or (path,)
-
-
-def reachable(project: Project, path: str, *source_roots: str) -> frozenset[str]:
-    """A file and all that it imports from the project, directly or not."""
-    seen, pending = {path}, [path]
-    while pending:
-        fresh = project.derived(imported_files, pending.pop(), *source_roots) - seen
-        seen |= fresh
-        pending += fresh
-    return frozenset(seen)

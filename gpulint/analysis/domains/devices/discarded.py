@@ -10,7 +10,7 @@ from gpulint.analysis.model.guards import tested_types
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, DeviceValue, Opaque, Tensor, Value
-from gpulint.grades import Cost, Grade, Rate
+from gpulint.grades import PROVED, slight
 from gpulint.knowledge import table
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -45,7 +45,7 @@ class DiscardedMoves(Tracker):
         if subject and not self._is_for_its_effect(node, method) and not self._may_be_no_tensor(subject):
             assignable = self._is_assignable(subject, node)
             is_idle = _is_there_already(call) or self._is_made_so(subject, node)
-            grade = Grade(cost=Cost(Rate.ONCE, beside="it is as the call would make it") if is_idle else None)
+            grade = slight("it is as the call would make it") if is_idle else PROVED
             event = DiscardedMove(span, self.vm.span(subject), method, assignable, grade)
             self._candidates.append((event, call.receiver))
 

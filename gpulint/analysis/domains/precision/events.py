@@ -72,4 +72,4 @@ class ImpreciseDot:
     evidence: Span
     reason: str  # "cast", "launch" or "unchecked"
     via: tuple[Span, ...] = ()
-    is_minor: bool = False  # float32 is admitted, and nothing shows that its digits are needed
+    is_only_admitted: bool = False  # float32 is admitted, and nothing shows that its digits are needed

@@ -60,4 +60,4 @@ class Recompiled:
     via: tuple[Span, ...]
     raises: bool = False  # `fullgraph=True`
     literal: Span | None = None  # the `False` of `dynamic=False`
-    is_minor: bool = False  # static shapes were asked for, and it is not shown that many recur
+    may_be_few: bool = False  # static shapes were asked for, and it is not shown that many recur

@@ -167,9 +167,9 @@ class Recompiling(ShapeTracker):
     def _report(self, compiled: Compiled, call: Span, source: Source, name: str, is_shape: bool) -> None:
         if self.steps.changes_often(source):
             via, raises, literal = self.vm.via(), compiled.raises, compiled.literal
-            is_minor = compiled.tuner == "compile" and (source.is_schedule or not self.vm.loops)
+            may_be_few = compiled.tuner == "compile" and (source.is_schedule or not self.vm.loops)
             event = Recompiled(
-                compiled.tuner, compiled.span, call, source, name, is_shape, via, raises, literal, is_minor
+                compiled.tuner, compiled.span, call, source, name, is_shape, via, raises, literal, may_be_few
             )
             self._found.append((self.vm.tracker(Roots).start, event))
 

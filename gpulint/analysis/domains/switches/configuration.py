@@ -20,8 +20,8 @@ def names_a_switch(key: str) -> bool:
 def agreed_values(project: Project) -> dict[str, bool | str]:
     """Without the keys on which the files differ: which of them a run reads is not known."""
     found: dict[str, set[str]] = {}
-    for path in project.mentioning(_KEY + ":", ".yaml", ".yml"):
-        for key, word in _ENTRY.findall(project.text_or_empty(path)):
+    for text in project.mentioning(_KEY + ":", ".yaml", ".yml").values():
+        for key, word in _ENTRY.findall(text):
             found.setdefault(key, set()).add(word.lower())
     return {
         key: _WORDS[min(words)] for key, words in found.items() if len(words) == 1 and words <= _WORDS.keys()

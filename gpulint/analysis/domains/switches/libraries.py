@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import replace
 
 from gpulint.analysis.domains.switches import table
@@ -12,7 +11,7 @@ from gpulint.analysis.domains.switches.events import Conditions, Setting
 from gpulint.analysis.domains.switches.table import LibraryRow
 from gpulint.analysis.domains.switches.writes import Switches, Variable, is_guess
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import FALSE, TRUE, Call, Constant, External, Mapping, Value, is_none
+from gpulint.analysis.model.values import FALSE, TRUE, Call, Value, is_none
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -58,8 +57,8 @@ class Libraries(Tracker):
 
     def _pins(self, row: LibraryRow) -> bool:
         project = self.vm.project
-        files = filter(project.is_file, (os.path.join(project.root, name) for name in _REQUIREMENTS))
-        return any(re.search(row.pinned, project.text_or_empty(file)) for file in files)
+        pinning = project.mentioning(row.pinned, *_REQUIREMENTS)
+        return any(os.path.join(project.root, name) in pinning for name in _REQUIREMENTS)
 
 
 def _deciding_value(row: LibraryRow, call: Call) -> Value | None:
