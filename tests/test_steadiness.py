@@ -23,7 +23,7 @@ PROGRAMS = [
     and "engine" not in document.parts[-2:]
 ]
 PROSE = "Once had torch.set_default_device('cuda'), x.cpu().numpy(), stream.synchronize(), allow_tf32."
-SCRIPT = 'import torch\nif __name__ == "__main__":\n    torch.set_default_device("cuda")\n    print(torch.ones(2))\n'
+SCRIPT = 'import torch\nif __name__ == "__main__":\n    torch.set_default_device("cuda")\n'
 SCOPES = (
     ast.FunctionDef,
     ast.ClassDef,

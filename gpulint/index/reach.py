@@ -13,7 +13,7 @@ from gpulint.index.effects import Effects
 from gpulint.index.modules import Modules, Symbol
 from gpulint.index.packaging import Packaging
 from gpulint.index.records import DECORATES, IN_LOOP, IN_TRAINING_LOOP, MAIN, TOP_LEVEL, Reference
-from gpulint.index.roles import Role
+from gpulint.index.roles import Role, in_package
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.text import CONFIGURATION_SUFFIXES
 
@@ -156,7 +156,15 @@ class Reachability:
                 if caller.in_loop and best.rate < Rate.LOOP:
                     best = Reach(Rate.LOOP, repeated_by=caller)
                 found += [caller.symbol] * (caller.symbol not in found)
+        # A loop counts if an API or a real program leads to it, and not just a check at the foot of a module.
+        if best.rate is Rate.LOOP and len(found) <= _MOST_VISITED and not any(map(self._has_users, found)):
+            best = Reach(Rate.ONCE)
         return best._replace(is_aside=is_aside and best.rate is Rate.ONCE)
+
+    def _has_users(self, symbol: Symbol) -> bool:
+        if symbol.name in (TOP_LEVEL, MAIN):
+            return self._packaging.runs_a_job(symbol.path) or not in_package(self._modules, symbol.path)
+        return self._packaging.is_exported(symbol) or not self._packaging.in_library(symbol.path)
 
     def _trains(self, symbol: Symbol) -> bool:
         return "training" in self._effects.of(symbol)

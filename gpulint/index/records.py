@@ -253,6 +253,15 @@ class _Walk:
             else:
                 self._pending.append(one)
 
+    def _comparison(self, node: ast.Compare) -> None:
+        """To ask whether a value is one of some classes is no use of them."""
+        self._pending.append(node.left)
+        for operator, side in zip(node.ops, node.comparators, strict=True):
+            listed = getattr(side, "elts", [side] if isinstance(operator, ast.Is | ast.IsNot) else None)
+            self._pending += (
+                [side] if listed is None else [one for one in listed if type(one) is not ast.Name]
+            )
+
     def _statement(self, node: ast.Expr) -> None:
         """A string that is a whole statement is a docstring or a comment."""
         for one in node.value.elts if isinstance(node.value, ast.Tuple) else (node.value,):
@@ -321,6 +330,7 @@ _HANDLERS: dict[type, Callable[[_Walk, Any], object]] = {
     ast.Name: _Walk._refer,
     ast.Attribute: _Walk._refer,
     ast.Call: _Walk._call,
+    ast.Compare: _Walk._comparison,
     ast.Constant: _Walk._constant,
     ast.Expr: _Walk._statement,
     ast.arguments: _Walk._parameters,

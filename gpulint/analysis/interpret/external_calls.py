@@ -81,6 +81,8 @@ def _named(vm: Machine, callee: External, call: Call) -> Value:
         evidence = attribute_evidence(USES_NUMPY in vm.frame.evidence).get(method)
         if evidence and (tensor := library_tensor(vm, callee.owner, evidence, call.span)):
             return _method(vm, tensor, method, call)
+    if call.name in knowledge.names("libraries", "wrappers", "namespaces"):
+        return unknown(vm, UNKNOWN, call)
     result = stdlib.call(vm, call) or _tensor_model(vm, call) or library.call(vm, call)
     if result is None and callee.owner:
         modules.escape(vm, [callee.owner])

@@ -11,6 +11,7 @@ from gpulint.analysis.domains.devices.events import LoopRead, Waste
 from gpulint.analysis.evidence import costs
 from gpulint.analysis.evidence.judge import Judge, Sighting
 from gpulint.analysis.evidence.parameters import Parameters
+from gpulint.analysis.evidence.sites import Site
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, SymbolKind
 from gpulint.analysis.model.frames import Loop
@@ -195,14 +196,11 @@ class LoopReads(Tracker):
             if symbol and is_parameter and not self.vm.tracker(Parameters).is_main_input(symbol):
                 continue
             if judge.strength(device) >= SymbolKind.CHOSEN and (grade := judge.grade(device, seen.entry)):
-                loops = (
-                    one._replace(span=event.loop) for one in seen.sites if one.span.path == event.loop.path
-                )
-                if source and (site := next(loops, None)):
+                if source and (site := _before_inner_loop(seen, event.loop)):
                     beside = beside or judge.wait_beside(site, only_copies=True)
                 cost = judge.cost(seen, beside)
                 # What a plain function computes from its arguments is on a GPU only where steps call it.
-                if source and not (seen.in_step or device.is_given) and cost.rate < Rate.LOOP:
+                if source and not (seen.in_step or device.is_given) and cost.rate < Rate.STEP:
                     continue
                 event = replace(event, grade=grade._replace(cost=cost))
                 best[event.loop] = max(best.get(event.loop, event), event, key=_rate)
@@ -212,6 +210,15 @@ class LoopReads(Tracker):
 
 def _rate(event: LoopRead) -> Rate:
     return event.grade.cost.rate if event.grade.cost else Rate.ONCE
+
+
+def _before_inner_loop(sighting: Sighting, header: Span) -> Site | None:
+    """The point at which a loop is entered, if another loop of the same function is around it."""
+    site = next((one for one in sighting.sites if one.span.path == header.path), None)
+    is_inner = site and any(site.holder.start < one.start < header.start for one in sighting.loops)
+    return (
+        site._replace(span=Span(header.path, header.start - 1, header.start)) if site and is_inner else None
+    )
 
 
 def _around(sighting: Sighting, loop: Loop) -> Sighting:

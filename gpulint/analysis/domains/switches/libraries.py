@@ -11,7 +11,7 @@ from gpulint.analysis.domains.switches.events import Conditions, Setting
 from gpulint.analysis.domains.switches.table import LibraryRow
 from gpulint.analysis.domains.switches.writes import Switches, Variable, is_guess
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import FALSE, TRUE, Call, Value, is_none
+from gpulint.analysis.model.values import FALSE, TRUE, Call, Constant, External, Mapping, Value, is_none
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
