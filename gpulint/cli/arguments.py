@@ -34,7 +34,15 @@ _COMMANDS = {
     "help": "gpulint --help",
     "version": "gpulint --version",
 }
-_VERIFY_FLAGS = ("run", "verify-timeout", "verify-device", "verify-keep", "verify-rerun", "sanitize")
+_VERIFY_FLAGS = (
+    "run",
+    "verify-timeout",
+    "verify-device",
+    "verify-gpus",
+    "verify-keep",
+    "verify-rerun",
+    "sanitize",
+)
 _EXCLUSIVE_FLAGS = {
     "verify": ("fix", "diff", "stdin-filename", "write-baseline"),
     "write-baseline": ("fix", "diff", "stdin-filename", "statistics", "output-file"),
@@ -206,6 +214,7 @@ def _parser() -> Parser:
         help="for each run (default: 600 with --run, else 60)",
     )
     add("--verify-device", choices=("auto", "cuda", "emulated"), help="default: a GPU if there is one")
+    add("--verify-gpus", type=int, metavar="N", help="how many GPUs the code gets, emulated if need be")
     add("--verify-keep", metavar="DIR", help="without --run: keep the generated scripts here")
     add("--verify-rerun", action="store_true", help="allow running CMD again, to compare whole runs")
     add("--sanitize", action="store_true", help="run CMD again to find the true line of a CUDA error")

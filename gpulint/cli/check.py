@@ -130,6 +130,7 @@ class _Run:
                 command=flags.run,
                 timeout=flags.verify_timeout,
                 device=flags.verify_device or "auto",
+                gpus=flags.verify_gpus,
                 keep=flags.verify_keep,
                 rerun=flags.verify_rerun,
                 sanitize=flags.sanitize,

@@ -23,12 +23,21 @@ _CONFIGURATION = re.compile(
 
 def check_destinations(flags: Namespace) -> None:
     """Raises `UsageError`. A baseline is further guarded by having to read as one."""
-    if flags.write_baseline is not None and (kind := _kind_by_name(flags.write_baseline)):
-        raise UsageError(f"--write-baseline will not write to {flags.write_baseline}: it is {kind}.")
+    if flags.write_baseline is not None:
+        check_baseline("--write-baseline", flags.write_baseline)
     if path := flags.output_file:
         configures = os.path.realpath(path) in map(os.path.realpath, flags.config)
-        if kind := "a configuration file" if configures else _kind_by_name(path) or _kind_by_content(path):
-            raise UsageError(f"--output-file will not write to {path}: it is {kind}.")
+        check_report("--output-file", path, configures=configures)
+
+
+def check_report(flag: str, path: str, *, configures: bool = False) -> None:
+    if kind := "a configuration file" if configures else _kind_by_name(path) or _kind_by_content(path):
+        raise UsageError(f"{flag} will not write to {path}: it is {kind}.")
+
+
+def check_baseline(flag: str, path: str) -> None:
+    if kind := _kind_by_name(path):
+        raise UsageError(f"{flag} will not write to {path}: it is {kind}.")
 
 
 def _kind_by_name(path: str) -> str | None:

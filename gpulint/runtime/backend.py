@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from .hooks import Function
@@ -15,6 +16,15 @@ class Backend(Protocol):
     def call(self, call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         """Makes a call from Python into torch."""
 
+    def shortcut(self, func: Function) -> Function | None:
+        """A quicker way to make such a call. Given `func, args, kwargs`, it may return `NotImplemented`."""
+
+    def backward(self, outputs: Any) -> AbstractContextManager[object]:
+        """Around a backward pass."""
+
+    def python_kernel(self, step: Step) -> Function | None:
+        """For a custom op: the function to call, watched, in its place."""
+
     def place(self, step: Step) -> int:
         """The device that an op's result will be on."""
 
@@ -23,6 +33,9 @@ class Backend(Protocol):
 
     def run_exactly(self, func: Function, args: Any, kwargs: dict[str, Any], switch: str) -> Any:
         """Runs an op in full float32, although a switch allows TF32."""
+
+    def relocate(self, tensor: Any, device: int) -> None:
+        """Moves a tensor in place, unseen by the probes."""
 
     def has_tf32(self, device: int) -> bool: ...
 

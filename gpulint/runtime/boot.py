@@ -13,8 +13,11 @@ def boot() -> None:
     loaded = settings.load()
     if loaded is None:
         return
+    again = bool(journal.settings.journal)  # A pytest-xdist worker began with its parent's settings.
     journal.configure(loaded)
     sites.configure(loaded)
+    if again:
+        return
     journal.write("interpreter")
     # A program may bind `perf_counter` to a name of its own before it imports torch.
     clocks.install()

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import re
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch.cuda import _gpu_trace
 
-from . import graphs, hooks, journal, sites, timeline
+from . import blame, graphs, hooks, journal, sites, timeline
 from .hooks import Function
 from .ops import COPIES, Step
 from .probes import collectives, devices, ordering, switches
-from .state import HOST, Call, block_of, tensors_in, thread
+from .state import HOST, Call, block_of, tensors_in, thread, unwatched
 
 _MIXED = re.compile(r"same device|should be the same|device type for generator")
-_NEEDS_HOST = re.compile(r"can't convert cuda|should be a 1D CPU|to be on cpu", re.IGNORECASE)
+_NEEDS_HOST = re.compile(r"can't convert cuda|should be a 1D CPU|to be on cpu|cannot pin", re.IGNORECASE)
 _DELAY_CYCLES = 20_000_000  # about ten milliseconds
 
 
@@ -24,6 +25,7 @@ class Cuda:
     name = "cuda"
 
     def __init__(self) -> None:
+        timeline.concurrent = True  # Streams may be made in C++, unseen.
         self._events: dict[int, timeline.Clock] = {}
         self._delayed = journal.settings.variant == "delayed"
         self._running = threading.local()
@@ -55,12 +57,25 @@ class Cuda:
     def _failed(self, call: Call, message: str, tensors: list[Any]) -> None:
         on_host = [tensor for tensor in tensors if block_of(tensor).device == HOST]
         on_gpu = [tensor for tensor in tensors if block_of(tensor).device >= 0]
+        if blame.lifting and "generator" in message:
+            return  # Lifting leaves the test's generators on the host.
         if on_gpu and _NEEDS_HOST.search(message):
             devices.needs_host(on_gpu[0], message)
         elif _MIXED.search(message) and ((on_host and on_gpu) or "generator" in message):
             devices.mixed(on_host, f"`{call.name.strip('_')}`", message)
+        elif _MIXED.search(message) and on_gpu:
+            devices.two_gpus(on_gpu, f"`{call.name.strip('_')}`", message)
         elif "CUDA error" in message:
             journal.write("cuda-error", message=message, stack=[site.span() for site in sites.stack()])
+
+    def shortcut(self, func: Function) -> Function | None:
+        return None
+
+    def backward(self, outputs: Any) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def python_kernel(self, step: Step) -> Function | None:
+        return None
 
     def place(self, step: Step) -> int:
         asked = step.kwargs.get("device")
@@ -120,6 +135,12 @@ class Cuda:
     def run_exactly(self, func: Function, args: Any, kwargs: dict[str, Any], switch: str) -> Any:
         with switches.full_float32(switch):
             return func(*args, **kwargs)
+
+    def relocate(self, tensor: Any, device: int) -> None:
+        blank = block_of(tensor).blank
+        with unwatched():
+            tensor.data = tensor.data.to("cpu" if device == HOST else device)
+        block_of(tensor).blank = blank
 
     def has_tf32(self, device: int) -> bool:
         return bool(torch.cuda.get_device_capability(device)[0] >= 8 and not torch.version.hip)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -22,7 +23,11 @@ def capturing() -> bool:
 
 
 def recorded(step: Step) -> None:
-    blocks = [each.block for each in (*step.operands, *step.fresh) if each.written]
+    may_write(each.block for each in (*step.operands, *step.fresh) if each.written)
+
+
+def may_write(written: Iterable[Block]) -> None:
+    blocks = list(written)
     _overwrite(blocks)
     for graph in _open:
         _written.setdefault(graph, set()).update(blocks)

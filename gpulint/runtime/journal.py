@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .settings import Settings
@@ -23,6 +24,10 @@ settings = Settings("")
 _flagged: set[str] = set()
 _diverted: list[dict[str, Any]] | None = None
 _counts: dict[tuple[Any, ...], int] = {}
+_resets: list[Callable[[], object]] = [_counts.clear]
+_deferred: list[Callable[[], None]] = []
+_covered: set[tuple[str, int, bool]] = set()
+_open = open  # A test may mock the builtin.
 
 
 def configure(new: Settings) -> None:
@@ -39,12 +44,33 @@ def divert() -> list[dict[str, Any]]:
     return _diverted
 
 
+def before_each_test(*resets: Callable[[], object]) -> None:
+    """What the probes say of a test must not depend on the tests that ran before it."""
+    _resets.extend(resets)
+
+
+def restart() -> None:
+    for reset in _resets:
+        reset()
+
+
+def defer(check: Callable[[], None]) -> None:
+    """Runs a check when the test ends, or else the program."""
+    _deferred.append(check)
+
+
+@atexit.register
+def conclude() -> None:
+    while _deferred:
+        _deferred.pop()()
+
+
 def write(kind: str, **fields: Any) -> None:
     if _diverted is not None:
         _diverted.append({"kind": kind, **fields})
         return
     try:
-        with open(os.path.join(settings.journal, f"{os.getpid()}.jsonl"), "a", encoding="utf-8") as file:
+        with _open(os.path.join(settings.journal, f"{os.getpid()}.jsonl"), "a", encoding="utf-8") as file:
             file.write(json.dumps({"kind": kind, **fields}) + "\n")
     except OSError:
         pass  # The run is over and its folder gone; the user's program must not suffer for it.
@@ -54,6 +80,10 @@ def count(*key: Any) -> int:
     """How often this has now happened."""
     _counts[key] = total = _counts.get(key, 0) + 1
     return total
+
+
+def counted(*key: Any) -> bool:
+    return key in _counts
 
 
 def due(total: int) -> bool:
@@ -90,8 +120,17 @@ def observe(
 
 
 def reached(site: Site | None, what: str, detail: str = "") -> None:
-    """Records, once, that something harmless happened at a place: the ground for refuting a finding."""
+    """Records, once, that something harmless happened at a place, to explain an inconclusive verdict."""
     if site and what not in site.seen:
         site.seen.add(what)
         if site.file in _flagged:
             write("reached", span=site.span(), what=what, detail=detail)
+
+
+def covered(site: Site, on_gpu: bool) -> None:
+    """Records that a function ran an op, for the plugin's GPU coverage."""
+    site.coverage = max(site.coverage, 1 + on_gpu)
+    function = site.file, site.code.co_firstlineno, on_gpu
+    if settings.tests and not site.in_test and function not in _covered:
+        _covered.add(function)
+        write("covered", function=function)

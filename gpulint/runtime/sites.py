@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import fnmatch
 import os
 import sys
 from types import CodeType, FrameType
@@ -25,11 +26,13 @@ _OWN, _WRAPPER, _LIBRARY = range(3)
 class Site:
     """One instruction of the user's code. There is one object for each, so identity is equality."""
 
-    __slots__ = ("code", "file", "made", "offset", "seen")
+    __slots__ = ("code", "coverage", "file", "in_test", "made", "offset", "seen")
 
     def __init__(self, code: CodeType, offset: int) -> None:
         self.code, self.offset = code, offset
         self.file = os.path.realpath(code.co_filename)
+        self.in_test = is_test(code.co_filename)
+        self.coverage = 0  # 1 once it has run an op, and 2 once it has on a GPU
         self.made = 0  # how many host tensors it has made
         self.seen: set[str] = set()  # what the journal already knows to have happened here
 
@@ -67,25 +70,54 @@ class Where(NamedTuple):
     frame: int  # tells apart the activations that are live at one time
 
 
+in_test_phase = False  # pytest is running a test or its fixtures
 _spans: dict[Site, list[Any]] = {}
 _drops: dict[Site, bool] = {}
 _sites: dict[tuple[int, int], Site] = {}
 _kinds: dict[str, int] = {}
 _files: set[str] = set()
 _roots: list[str] = []
+_sources: list[str] = []
+_test_patterns: list[str] = []
+_tests: dict[str, bool] = {}
 
 
 def configure(settings: Settings) -> None:
     _files.update(settings.files)
     _roots[:] = [os.path.join(settings.root, "")] if settings.root else []
+    _sources[:] = [os.path.join(source, "") for source in settings.sources]
+    _test_patterns[:] = settings.tests
     _kinds.clear()
+    _tests.clear()
+
+
+def add_test(filename: str) -> None:
+    """pytest collects a file that it is given, whatever its name and wherever it lies."""
+    _files.add(os.path.realpath(filename))
+    _kinds[filename], _tests[filename] = _OWN, True
+
+
+def is_test(filename: str) -> bool:
+    if filename not in _tests:
+        path = os.path.realpath(filename)
+        # The folders above the project say nothing about it.
+        tops = [*_roots, *(os.path.dirname(os.path.dirname(source)) + os.sep for source in _sources)]
+        inner = min((path.removeprefix(top) for top in tops), key=len, default=path)
+        named = any(fnmatch.fnmatch(os.sep + inner, f"*{os.sep}{pattern}") for pattern in _folder_patterns())
+        named = named or any(fnmatch.fnmatch(os.path.basename(path), pattern) for pattern in _test_patterns)
+        _tests[filename] = named and _classify(filename) == _OWN
+    return _tests[filename]
+
+
+def _folder_patterns() -> list[str]:
+    return [pattern for pattern in _test_patterns if "/" in pattern]
 
 
 def _classify(filename: str) -> int:
     path = os.path.realpath(filename)
     if path.startswith(_RUNTIME) or path.endswith(_TORCH_WRAPPERS + _PYTHON_WRAPPERS):
         kind = _WRAPPER
-    elif path in _files:
+    elif path in _files or (path + os.sep).startswith(tuple(_sources)):
         kind = _OWN
     else:
         below = path.startswith(tuple(_roots)) and not path.startswith(os.path.dirname(os.__file__))
@@ -120,6 +152,17 @@ def locate() -> Where:
         direct = direct and kind == _WRAPPER
         frame = frame.f_back
     return Where(None, False, 0)
+
+
+def innermost(frame: FrameType | None) -> Site | None:
+    """`locate().site`, for where every microsecond counts."""
+    while frame is not None:
+        code = frame.f_code
+        kind = _kinds.get(code.co_filename)
+        if kind == _OWN or (kind is None and _classify(code.co_filename) == _OWN):
+            return _sites.get((id(code), frame.f_lasti)) or site_of(frame)
+        frame = frame.f_back
+    return None
 
 
 def stack() -> tuple[Site, ...]:

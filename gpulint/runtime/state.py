@@ -27,6 +27,7 @@ class Root(NamedTuple):
     serial: int = 0  # which of the tensors made at that site
     frame: int = 0
     forward: int = 0
+    blamed: bool = True  # false where lifting, and not the library, is why it is out of place
 
 
 class Block:
@@ -34,6 +35,7 @@ class Block:
 
     # Defaults live on the class: most blocks never need most fields.
     pinned = False
+    lifted = False  # test code made it on the host, and lifting moved it
     roots: tuple[Root, ...] = ()
     made: Site | None = None  # the last op that produced it
     assigned: Site | None = None  # where it became a plain attribute of a module
@@ -42,6 +44,10 @@ class Block:
     copied: tuple[Root, Block] | None = None  # its last move to another device, and the result
     stream: int | None = None  # that allocated it
     accesses: dict[Any, Any] | None = None
+    # Uses of all of it, on its GPU's default stream, that are not in `accesses` yet: stream, tick and site.
+    last_read: tuple[int, int, Site | None] | None = None
+    last_write: tuple[int, int, Site | None] | None = None
+    size = 0  # in bytes, once a shortcut has needed it
     loan: Any = None
     written_at = 0
     depends_on = 0  # the newest launch that it needs, among those before the last read of a scalar
@@ -61,6 +67,7 @@ class Call:
 
     target: int | None = None  # emulated only: the device that it was asked to put its result on
     pinned = False
+    retry_on: str | None = None  # lifting made it raise, and it can run with its tensors on this device
     _where: Where | None = None
 
     def __init__(self, name: str, names_device: bool) -> None:
@@ -80,6 +87,9 @@ class _Thread(threading.local):
     probing = False  # what waits for the device now is not the program
     in_backward = False
     emptying = False  # inside `Module.to_empty`
+    unseen = HOST  # emulated only: the device of a storage that no op was seen to make
+    paused_mode: Any = None  # the dispatch mode, while a backward pass runs without it
+    asked: tuple[tuple[Root, ...], Where] | None = None  # the last host tensor that was asked for its device
 
 
 thread = _Thread()
@@ -97,7 +107,9 @@ def block_of(tensor: Any) -> Block:
     try:
         block: Block = holder._gpulint
     except AttributeError:
-        block = holder._gpulint = Block(holder.device.index if holder.device.type == "cuda" else HOST)
+        block = holder._gpulint = Block(
+            holder.device.index if holder.device.type == "cuda" else thread.unseen
+        )
     return block
 
 

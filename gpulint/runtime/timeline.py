@@ -8,6 +8,7 @@ tick = 0  # counts the launches on all streams
 kernels = 0  # those that are not copies
 backward_passes = 0
 used = False  # whether anything has been on the GPU
+concurrent = False  # whether a side stream, a queued copy of host memory or a collective has been used
 latest: Clock = {}
 host: Clock = {}
 _waited: dict[int, Clock] = {}

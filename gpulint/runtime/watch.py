@@ -18,7 +18,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from . import graphs, hooks, journal, sites, timeline
+from . import blame, graphs, hooks, journal, lifting, sites, timeline
 from .backend import Backend
 from .hooks import Function
 from .ops import Operand, Step, describe, names
@@ -49,6 +49,7 @@ _METADATA = names(
 # They read a tensor's memory without the dispatcher seeing it.
 _HOST_READS = names("tolist __repr__ __format__")
 _EXPORTS = names("numpy __array__")
+_ASK_DEVICE = names("get:device get:is_cuda get:is_cpu")
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _names: dict[Any, str] = {}
 
@@ -66,12 +67,31 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, backend: Backend) -> None:
         super().__init__()
         self.backend = backend
+        self._shortcuts: dict[Any, Any] = {}
 
     def __torch_function__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
-        name = _names.get(func) or _name_of(func)
-        if name in _METADATA:
+        try:
+            shortcut = self._shortcuts[func]
+        except KeyError:
+            shortcut = _METADATA if _name_of(func) in _METADATA else self.backend.shortcut(func)
+            self._shortcuts[func] = shortcut
+        if shortcut is _METADATA:
             return func(*args, **kwargs) if kwargs else func(*args)
+        if shortcut and (result := shortcut(func, args, kwargs)) is not NotImplemented:
+            return result
+        if thread.paused_mode is None:
+            return self._watch(func, args, kwargs)
+        mode, thread.paused_mode = thread.paused_mode, None  # The program's code, in a backward pass.
+        try:
+            with mode:
+                return self._watch(func, args, kwargs)
+        finally:
+            thread.paused_mode = mode
+
+    def _watch(self, func: Function, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        name = _names[func]
         if name == "get:data" and type(args[0]) is torch.nn.Parameter and torch.is_inference_mode_enabled():
             with torch._C._DisableTorchDispatch():  # Torch 2.4 fails at this under any dispatch mode.
                 return func(*args)
@@ -82,9 +102,19 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
         call = thread.call = Call(name, kwargs.get("device") is not None)
         try:
             result = self.backend.call(call, func, args, kwargs)
+            if blame.lifting and func in lifting.FACTORIES:
+                lifting.made(call, args, kwargs, result)
             return result if torch._C._is_tracing() else self._after(call, args, kwargs, result)
+        except (RuntimeError, TypeError):
+            if call.retry_on is None:
+                raise
+            with self.resumed():
+                moved = lifting.moved(call, args, kwargs)
+            if moved is None:
+                raise
         finally:
             thread.call = outer
+        return self._watch(func, *moved)
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
@@ -97,7 +127,10 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
 
     def _after(self, call: Call, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
         name = call.name
-        if name in devices.CONVERSIONS:
+        if name in _ASK_DEVICE:
+            if (block := block_of(args[0])).device == HOST and block.roots:
+                thread.asked = block.roots, call.where
+        elif name in devices.CONVERSIONS:
             devices.converted(call, args[0], result)
         elif name in _HOST_READS:
             ordering.host_read(args[0], call.where, self.backend)
@@ -126,9 +159,11 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
 
 
 class _Ops(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, backend: Backend) -> None:
+    is_gpulints = True
+
+    def __init__(self, calls: _Calls) -> None:
         super().__init__()
-        self.backend = backend
+        self.backend, self._calls = calls.backend, calls
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -164,6 +199,11 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         step.device = backend.place(step)
         step.on_gpu = step.device >= 0 or any(each.block.device >= 0 for each in step.operands)
         devices.before(step)
+        if step.on_gpu and not step.op.builtin and (kernel := backend.python_kernel(step)):
+            if step.op.offsets and not graphs.capturing():
+                offsets.check_op(step)
+            with torch._C._EnableTorchFunction(), self._calls.resumed(), self:
+                return kernel(*step.args, **step.kwargs)
         if step.on_gpu and graphs.capturing():
             result = _tagged(step, backend.run(step, None), backend)
             graphs.recorded(step)
@@ -180,9 +220,7 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         devices.after(step)
         ordering.after(step, backend)
         if step.on_gpu:
-            if not timeline.used:
-                timeline.used = True
-                environment.first_gpu_use()
+            environment.note_gpu_use()
             syncs.after(step)
         return result
 
@@ -225,20 +263,29 @@ class _Engine:
         timeline.backward_passes += 1
         try:
             # On one thread, so that the probes know a backward pass when they see one.
-            with torch.autograd.set_multithreading_enabled(False), self._calls.resumed():
-                return self._engine.run_backward(*args, **kwargs)
+            with (
+                self._calls.backend.backward(args[0] if args else kwargs.get("tensors")),
+                torch.autograd.set_multithreading_enabled(False),
+            ):
+                with self._calls.resumed():
+                    gradients = self._engine.run_backward(*args, **kwargs)
+                for gradient in tensors_in(gradients):
+                    block_of(gradient)  # If no op was seen to make it, it takes the device of the pass.
+                return gradients
         finally:
             thread.call, thread.in_backward = before
 
 
 def _choose(device: str) -> Backend:
     # Unlike `is_available`, counting leaves the driver alone, so the program may still choose its GPUs.
-    if device != "emulated" and torch.backends.cuda.is_built() and torch.cuda.device_count():
+    real = torch.cuda.device_count() if device != "emulated" and torch.backends.cuda.is_built() else 0
+    if real >= max(journal.settings.gpus, 1):
         from .cuda import Cuda
 
         return Cuda()
     if device == "cuda":
-        _refuse(f"--verify-device cuda needs a GPU, and torch {torch.__version__} finds none")
+        wanted = f"{journal.settings.gpus} GPUs" if journal.settings.gpus > 1 else "a GPU"
+        _refuse(f"the device `cuda` needs {wanted}, and torch {torch.__version__} finds {real or 'none'}")
     from .emulated.device import Emulated
 
     return Emulated()
@@ -246,6 +293,8 @@ def _choose(device: str) -> Backend:
 
 def _refuse(reason: str) -> None:
     journal.write("refused", reason=reason)
+    if journal.settings.tests:
+        raise ImportError(reason)
     os._exit(2)
 
 
@@ -253,21 +302,23 @@ def start() -> None:
     settings = journal.settings
     if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:
         oldest = ".".join(map(str, OLDEST_TORCH))
-        _refuse(f"--verify needs torch {oldest} or later, and {sys.executable} has {torch.__version__}")
+        _refuse(f"running code needs torch {oldest} or later, and {sys.executable} has {torch.__version__}")
     backend = _choose(settings.device)
     journal.write("started", backend=backend.name)
     if settings.variant:
         torch.manual_seed(0)
     environment.watch_driver(torch)
     collectives.install(backend)
+    lifting.backend = backend
     for probe in (comparisons, modules, offsets, shapes, switches):
         probe.install()
-    calls, ops = _Calls(backend), _Ops(backend)
+    calls = _Calls(backend)
+    ops = _Ops(calls)
     variable = torch.autograd.Variable
     variable._execution_engine = _Engine(variable._execution_engine, calls)
 
     def in_thread(run: Function, self: threading.Thread) -> None:
-        with calls, ops:
+        with calls, _Ops(calls):
             run(self)
 
     def with_saved_tensor_hooks(push: Function, *callbacks: Function) -> None:

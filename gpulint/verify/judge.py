@@ -10,13 +10,13 @@ from gpulint.runtime import journal
 from gpulint.verify import exemptions
 from gpulint.verify.places import Sources, contains, overlaps
 from gpulint.verify.runs import Observation, Run, Visit
-from gpulint.verify.wording import FAULTS
+from gpulint.verify.wording import FAULTS, TWO_GPUS
 
 CONFIRMED = "confirmed"
 REPRODUCED = "reproduced"
 ILLUSTRATED = "illustrated"
 INCONCLUSIVE = "inconclusive"
-NO_KERNELS = "the emulator cannot run compiled or Triton kernels"
+NO_KERNELS = "the emulator cannot run compiled kernels, nor see inside a Triton kernel"
 
 # Beside its own, the codes whose claim an observed fault bears out.
 _ALSO_SHOWS = {
@@ -77,7 +77,7 @@ def _same_start(first: Place, second: Place) -> bool:
     return (first.filename, first.start) == (second.filename, second.start)
 
 
-def _is_conclusive(observation: Observation, run: Run) -> bool:
+def is_conclusive(observation: Observation, run: Run) -> bool:
     if observation.weight == journal.IF_ASSERTED:
         return run.failed_a_check_after(observation)
     if (
@@ -90,7 +90,7 @@ def _is_conclusive(observation: Observation, run: Run) -> bool:
 def _supports(observation: Observation, finding: Finding, run: Run) -> bool:
     if not shows(observation, finding):
         return False
-    if _is_conclusive(observation, run):
+    if is_conclusive(observation, run):
         return True
     if observation.weight == journal.SUPPORT_IF_ASSERTED:
         return run.failed_a_check_after(observation)
@@ -183,7 +183,7 @@ def judge_command(findings: Sequence[Finding], run: Run, sources: Sources) -> li
     alone = [
         each
         for each in run.observations
-        if _is_conclusive(each, run) and not exemptions.is_exempt(each, sources)
+        if is_conclusive(each, run) and not exemptions.is_exempt(each, sources)
     ]
     judged = [
         _judge(finding, run, backend) if can_verify(finding) else finding
@@ -227,7 +227,7 @@ def as_finding(observation: Observation, backend: str, sources: Sources) -> Find
     for other in (*observation.marks, *observation.callers[:_MOST_CALLERS]):
         if not any((other.filename, other.start.row) == (each.filename, each.start.row) for each in related):
             related.append(other)
-    severity, message, advice = FAULTS[observation.code]
+    severity, message, advice = TWO_GPUS if observation.facts.get("gpus") else FAULTS[observation.code]
     return Finding(
         observation.code,
         Severity.ERROR if observation.facts.get("raised") else severity,

@@ -39,12 +39,15 @@ class VerifyOptions:
     remark: Callable[[str], None] = _silent  # gets those that `--quiet` leaves out
     failed: Callable[[str], None] = _silent  # gets how the command ended, unless it succeeded
     progress: Callable[[str], None] = _silent  # gets a passing status; "" clears it
+    gpus: int | None = None
 
     def check(self) -> None:
         if os.name != "posix":
             raise VerifyError("--verify needs Linux or macOS; on Windows, run it under WSL")
         if self.device not in DEVICES:
             raise VerifyError(f"--verify-device must be one of {', '.join(DEVICES)}, not {self.device!r}")
+        if self.gpus is not None and self.gpus < 1:
+            raise VerifyError(f"--verify-gpus must be 1 or more, not {self.gpus}")
         if self.timeout is not None and not 0 < self.timeout < math.inf:
             raise VerifyError("--verify-timeout must be a number of seconds above 0")
         for flag, given in (("--verify-rerun", self.rerun), ("--sanitize", self.sanitize)):

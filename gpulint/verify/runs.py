@@ -7,13 +7,13 @@ import linecache
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gpulint.findings import Place
-from gpulint.runtime import journal, settings
+from gpulint.runtime import journal
 from gpulint.runtime.settings import Settings
 from gpulint.verify import confinement, process
 from gpulint.verify.options import VerifyError
@@ -24,13 +24,13 @@ from gpulint.verify.scratch import Scratch
 TRACEBACK_FRAME = re.compile(r'^ +File "(.+)", line (\d+)', re.MULTILINE)
 PYTEST_FRAME = re.compile(r"^(\S+\.py):(\d+): ", re.MULTILINE)
 # What torch and its extensions say when C++ is asked for a GPU.
-_NEEDS_REAL_CUDA = re.compile(
+NEEDS_REAL_CUDA = re.compile(
     r"not linked with support for cuda|not compiled with CUDA|no NVIDIA driver"
     r"|must be (a CUDA tensor|on CUDA)|'torch._C' has no attribute '_cuda\w+'"
     r"|(not implemented for|Unsupported dtype) '?Half'?"
+    r"|ProcessGroupGloo does not support|Cannot use \S+ with Gloo"
 )
 _NEARBY = 5  # lines
-_STARTUP = str(Path(__file__).parent.parent / "runtime" / "startup")
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,12 @@ def watch(launch: Launch, sources: Sources, waiting: Callable[[float], None]) ->
     prefix = scratch.prefix if scratch else ""  # Without it, a path in the copy names the original.
     with tempfile.TemporaryDirectory(prefix="gpulint-", dir=scratch.folder if scratch else None) as folder:
         environment = {**os.environ, **launch.variables}
-        environment[settings.VARIABLE] = launch.settings._replace(journal=folder).save()
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
+        environment |= launch.settings._replace(journal=folder).variables(environment)
         outcome = process.run(words, launch.folder, environment, launch.limits, waiting)
         run = Run(replace(outcome, output=outcome.output.replace(prefix, "")))
         for path in sorted(Path(folder).glob("*.jsonl")):
             _read(_records(path, prefix), sources, run)
-    if run.backend == "emulated" and (lacking := _NEEDS_REAL_CUDA.search(run.outcome.output)):
+    if run.backend == "emulated" and (lacking := NEEDS_REAL_CUDA.search(run.outcome.output)):
         reason = f"the emulator cannot run code that needs real CUDA ({lacking[0]})"
         run.others.setdefault("unsupported", []).append({"reason": reason})
     if reason := run.first("refused", "reason"):
@@ -130,18 +129,27 @@ def _records(path: Path, prefix: str) -> Iterator[dict[str, Any]]:
 
 
 def _read(records: Iterator[dict[str, Any]], sources: Sources, run: Run) -> None:
-    latest: dict[str, dict[str, Any]] = {}
+    faults = []
     for record in records:
         if record["kind"] == "fault":
-            key = repr([record["code"], [mark[:5] for mark in record["marks"]], record["facts"].get("about")])
-            latest[key] = record
+            faults.append(record)
         elif record["kind"] == "reached":
             run.visits.append(Visit(sources.place(record["span"]), record["what"], record["detail"]))
         else:
             run.others.setdefault(record["kind"], []).append(record)
-    for record in latest.values():
-        if record["weight"] != journal.WITHDRAWN:
-            marks = tuple(sources.place(mark, mark[5]) for mark in record["marks"])
-            callers = tuple(sources.place(span, "reached through this call") for span in record["callers"])
-            details = record["evidence"], record["weight"], record["facts"]
-            run.observations.append(Observation(record["code"], marks, callers, *details))
+    run.observations += [observation(record, sources) for record in standing(faults)]
+
+
+def standing(faults: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The records that no later one has replaced or withdrawn."""
+    latest = {
+        repr([record["code"], [mark[:5] for mark in record["marks"]], record["facts"].get("about")]): record
+        for record in faults
+    }
+    return [record for record in latest.values() if record["weight"] != journal.WITHDRAWN]
+
+
+def observation(record: Mapping[str, Any], sources: Sources) -> Observation:
+    marks = tuple(sources.place(mark, mark[5]) for mark in record["marks"])
+    callers = tuple(sources.place(span, "reached through this call") for span in record["callers"])
+    return Observation(record["code"], marks, callers, record["evidence"], record["weight"], record["facts"])

@@ -122,7 +122,10 @@ class Synthesis:
         self._options.progress("starting torch")
         with scratch_with() as scratch:
             run = self._watch(
-                ["-c", "import torch"], scratch, Settings("", self._options.device), _START_SECONDS
+                ["-c", "import torch"],
+                scratch,
+                Settings("", self._options.device, gpus=self._options.gpus or 0),
+                _START_SECONDS,
             )
         if run.backend is None:
             last = run.outcome.output.strip().rpartition("\n")[2]
@@ -226,7 +229,7 @@ class Synthesis:
 
         root = scratch.copy_of(targets.module_of(finding.place.filename)[0])
         files, flagged = with_copies(self._sources.real_paths), with_copies(_flagged(finding))
-        return Settings("", device, files, root, flagged, synthesised=True)
+        return Settings("", device, files, root, flagged, synthesised=True, gpus=self._options.gpus or 0)
 
     def _job(self, finding: Finding, found: list[targets.Target], scratch: Scratch) -> dict[str, Any]:
         place = finding.place

@@ -15,6 +15,11 @@ class Wording(NamedTuple):
 
 _ERROR, _WARNING = Severity.ERROR, Severity.WARNING
 
+TWO_GPUS = Wording(
+    _ERROR,
+    "tensors on two different GPUs meet, which raises",
+    'use the other tensor\'s `.device`: `.cuda()` and `"cuda"` mean the current GPU',
+)
 FAULTS = {
     "GPU101": Wording(
         _ERROR,

@@ -191,14 +191,14 @@ def test_what_the_emulator_cannot_run_is_the_reason_given(project):
             torch.set_default_device("cuda")
             torch.ones(4)
             with contextlib.suppress(NotImplementedError):
-                torch.cuda.CUDAGraph()
+                torch.export.export(torch.nn.ReLU(), (torch.ones(1),))
         """
     )
     (judged,), said = watch(
         f"{PYTHON} main.py", [finding("GPU101", path, "torch.ones(4)")], [path], sanitize=True
     )
     assert judged.verification.verdict == "inconclusive"
-    assert judged.verification.evidence == "the emulator cannot run CUDA graphs"
+    assert judged.verification.evidence == "the emulator cannot run torch.export"
     assert "--sanitize is not available" in said
 
 

@@ -4,6 +4,7 @@ Each section of conformance/*.md is a program. `# GPU101` marks a line where a f
 other may appear. A program must run to its end, unless a line is marked `# raises`.
 """
 
+import importlib.util
 import json
 import re
 import shlex
@@ -19,7 +20,12 @@ torch = pytest.importorskip("torch")
 PRELUDE = (
     "import copy, io, os, time, numpy as np, pytest, torch, torch.nn.functional as F; from torch import nn\n"
 )
-FIRST_RELEASES = {"fp32_precision": "2.9", "flex_attention": "2.5", "all_gather_single": "2.13"}
+FIRST_RELEASES = {
+    "accelerator": "2.6",
+    "fp32_precision": "2.9",
+    "flex_attention": "2.5",
+    "all_gather_single": "2.13",
+}
 # Importing torch takes longer than all the programs together, so each is a fork of one process.
 DRIVER = """
 import json, os, runpy, sys, traceback
@@ -64,8 +70,9 @@ def outcome(request, tmp_path_factory):
     for name, path in paths.items():
         path.write_text(PROGRAMS[name])
     files = list(map(str, paths.values()))
+    gpus = 2 if request.param == "emulated" else None
     command, said = shlex.join([sys.executable, "-c", DRIVER, *files]), []
-    findings = verify([], files, VerifyOptions(command=command, device=request.param, say=said.append))
+    findings = verify([], files, VerifyOptions(command, device=request.param, say=said.append, gpus=gpus))
     assert any(folder.glob("*.json")), "\n".join(said)
     return request.param, paths, findings
 
@@ -75,7 +82,11 @@ def test_program(outcome, name):
     for word, release in FIRST_RELEASES.items():
         if word in PROGRAMS[name] and torch.__version__ < release:
             pytest.skip(f"needs PyTorch {release}")
+    if "triton" in PROGRAMS[name] and not importlib.util.find_spec("triton"):
+        pytest.skip("needs Triton")
     backend, paths, findings = outcome
+    if name.startswith("gpus_") and backend == "cuda" and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
     lines = list(enumerate(PROGRAMS[name].splitlines(), 1))
     error = json.loads(Path(f"{paths[name]}.json").read_text())
     raising = [row for row, line in lines if re.search(r"#.*\braises\b", line)]

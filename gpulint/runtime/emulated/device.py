@@ -7,15 +7,29 @@ from typing import Any
 import torch
 from torch.utils._device import DeviceContext, _device_constructors
 
-from .. import journal, timeline
+from .. import blame, graphs, journal, timeline
 from ..hooks import Function
 from ..ops import Step, names
 from ..probes import devices, tf32
 from ..state import HOST, UNKNOWN, Call, block_of, tensors_in, thread
-from . import api, autocast, legacy, libraries, placement, storage, streams
+from . import (
+    api,
+    autocast,
+    capture,
+    driver,
+    kernels,
+    legacy,
+    libraries,
+    nccl,
+    placement,
+    shortcuts,
+    storage,
+    streams,
+)
 from .streams import as_device, parse
 
 _FROM_DATA = names("tensor as_tensor asarray new_tensor")
+_READS = names("tolist __repr__ __format__")
 _HOST_RESULT = {"_pack_padded_sequence": 1, "_pad_packed_sequence": 1}
 _HOST_ARGUMENT = {
     "_pack_padded_sequence": "'lengths' argument should be a 1D CPU int64 tensor, but got 1D cuda:0 tensor",
@@ -138,7 +152,9 @@ def _from_data(call: Call, func: Function, args: Any, kwargs: dict[str, Any]) ->
 def _pin_memory(call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     block = block_of(args[0])
     if block.device >= 0:
-        raise RuntimeError("cannot pin a CUDA tensor: only dense CPU tensors can be pinned")
+        problem = "cannot pin a CUDA tensor: only dense CPU tensors can be pinned"
+        devices.needs_host(args[0], problem)
+        raise RuntimeError(problem)
     call.pinned = True
     return args[0] if block.pinned else args[0].clone()
 
@@ -148,7 +164,7 @@ def _numpy(call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> Any
     device = block_of(args[0]).device
     if device >= 0 and kwargs.get("force"):
         return func(_cpu(call, func, args[:1], {}), **kwargs)
-    if device >= 0:
+    if device >= 0 and not blame.in_lifted_test(call):  # There it shares memory, as it did on the CPU.
         problem = (
             f"can't convert cuda:{device} device type tensor to numpy. "
             "Use Tensor.cpu() to copy the tensor to host memory first."
@@ -179,6 +195,7 @@ def _relabel(tensor: Any, device: int) -> None:
     block = block_of(tensor)
     if block.device != device:
         block.device, block.accesses = device, None
+        block.stream = block.last_read = block.last_write = None
 
 
 def _deepcopy(call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -202,6 +219,7 @@ def _get_grad(call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> 
     grad = func(*args)
     if grad is not None and block_of(args[0]).device != UNKNOWN:
         _relabel(grad, block_of(args[0]).device)
+        shortcuts.note_gradient(grad)
     return grad
 
 
@@ -237,14 +255,18 @@ _SPECIAL: dict[str, Function] = {
 
 class Emulated:
     name = "emulated"
+    shortcut = staticmethod(shortcuts.for_function)
+    backward = staticmethod(shortcuts.backward)
 
     def __init__(self) -> None:
         self._factories = _device_constructors()
-        for part in (api, legacy, libraries, storage):
+        for part in (api, graphs, driver, kernels, legacy, libraries, nccl, shortcuts, storage):
             part.install()
 
     def call(self, call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
+        if streams.capturing and call.name in _READS and block_of(args[0]).device >= 0:
+            streams.refuse_in_capture()
         special = _SPECIAL.get(call.name)
         if special and not isinstance(func, torch._ops.OpOverloadPacket):
             result = special(call, func, args, kwargs)
@@ -301,8 +323,10 @@ class Emulated:
         asked = step.kwargs.get("device")
         if asked is not None and asked.type == "cuda":  # from TorchScript, or from inside torch
             step.kwargs["device"] = torch.device("cpu")
-            return asked.index or 0
+            return streams.current.device if asked.index is None else int(asked.index)
         if step.call is None and not step.operands and legacy.is_host_constructor(step):
+            if blame.lifting and step.where.direct and step.where.site and step.where.site.in_test:
+                return streams.current.device
             return UNKNOWN if legacy.default_is_cuda else HOST  # Only some of them follow the default.
         if step.op.name == "_to_copy" and step.kwargs.get("non_blocking") and step.call:
             step.call.pinned = step.call.target == HOST
@@ -310,6 +334,12 @@ class Emulated:
 
     def run(self, step: Step, switch: str | None) -> Any:
         __tracebackhide__ = True
+        if step.on_gpu:
+            driver.use(step.gpu)
+            if switch or len({each.block.device for each in step.operands} | {step.device}) > 1:
+                shortcuts.note_crossing(step, bool(switch))
+            if streams.current_number(step.gpu) in streams.capturing:
+                return capture.record(step, self)
         try:
             return step.func(*(tf32.rounded_arguments(step) if switch else step.args), **step.kwargs)
         except NotImplementedError:
@@ -318,21 +348,28 @@ class Emulated:
                 journal.write("unsupported", reason=f"`{name}` has no CPU kernel for these arguments")
             raise
 
+    def python_kernel(self, step: Step) -> Function | None:
+        return kernels.for_gpu(step)
+
     def run_exactly(self, func: Function, args: Any, kwargs: dict[str, Any], switch: str) -> Any:
         return func(*args, **kwargs)
+
+    def relocate(self, tensor: Any, device: int) -> None:
+        _relabel(tensor, device)
+        block_of(tensor).roots = ()
 
     def has_tf32(self, device: int) -> bool:
         return True
 
     def current_stream(self, device: int) -> int:
-        return streams.current_stream().cuda_stream
+        return streams.current_number(device)
 
     def stream_number(self, stream: Any) -> int:
-        return int(stream.cuda_stream)
+        return int(stream.number)
 
     def is_pinned(self, tensor: Any) -> bool:
         call = thread.call
         return block_of(tensor).pinned or bool(call and call.pinned)
 
     def uses_nccl(self, group: Any) -> bool:
-        return libraries.stands_for_nccl(group)
+        return nccl.stands_for_nccl(group)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import linecache
 import re
+import sys
 from typing import Any
 
 import torch
 
-from .. import hooks
+from .. import blame, hooks
 from ..hooks import Function
 from ..ops import Step
 from ..probes import devices
@@ -60,14 +61,24 @@ def is_host_constructor(step: Step) -> bool:
 
 
 class _CudaGenerator(_HostGenerator):  # type: ignore[misc,valid-type]
+    gpu = 0
+
     @property
     def device(self) -> Any:
-        return streams.as_device(streams.current.device)
+        return streams.as_device(self.gpu)
+
+
+class _LiftedGenerator(_HostGenerator):  # type: ignore[misc,valid-type]
+    """Made by lifted test code, for whichever device it is then used on."""
 
 
 class _AnyGenerator(type):
     def __call__(cls, device: Any = "cpu") -> Any:
-        return _HostGenerator() if streams.parse(device) == HOST else _CudaGenerator()
+        if (gpu := streams.parse(device)) != HOST:
+            generator = _CudaGenerator()
+            generator.gpu = gpu or 0
+            return generator
+        return _LiftedGenerator() if blame.lifts(sys._getframe(1)) else _HostGenerator()
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, _HostGenerator)
@@ -76,7 +87,10 @@ class _AnyGenerator(type):
 def check_generator(generator: Any, device: int, call: Call) -> None:
     __tracebackhide__ = True
     wanted = "cpu" if device == HOST else "cuda"
-    if device != UNKNOWN and generator.device.type != wanted:
+    either = isinstance(generator, _LiftedGenerator) or (
+        blame.lifting and generator is torch.default_generator
+    )
+    if device != UNKNOWN and not either and generator.device.type != wanted:
         problem = f"Expected a '{wanted}' device type for generator but found '{generator.device.type}'"
         devices.mixed([], f"`{call.name}`", problem)
         placement.fail(RuntimeError(problem))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 import torch
@@ -11,9 +10,8 @@ from .. import hooks, timeline
 from ..hooks import Function
 from ..state import UNKNOWN, block_of
 from . import streams
-from .api import answering, refusing
-
-_meant_for_gloo: weakref.WeakSet[Any] = weakref.WeakSet()
+from .api import answering
+from .driver import refusing
 
 
 def _group_by_device(original: Function, lists: list[list[Any]], *args: Any, **kwargs: Any) -> Any:
@@ -26,48 +24,6 @@ def _group_by_device(original: Function, lists: list[list[Any]], *args: Any, **k
         for (_, dtype), (grouped, indices) in original(part, *args, **kwargs).items():
             groups[device, dtype] = grouped, [chosen[index] for index in indices]
     return groups
-
-
-def stands_for_nccl(group: Any) -> bool:
-    return (group or torch.distributed.group.WORLD) not in _meant_for_gloo
-
-
-def _with_gloo(original: Function, *args: Any, **kwargs: Any) -> None:
-    kwargs.pop("device_id", None)
-    kwargs.pop("pg_options", None)
-    asked = args[0] if args else kwargs.pop("backend", None)
-    original("gloo", *args[1:], **kwargs)
-    if str(asked).lower() == "gloo":
-        _meant_for_gloo.add(torch.distributed.group.WORLD)
-
-
-def _group_with_gloo(original: Function, *args: Any, **kwargs: Any) -> Any:
-    asked = args[2] if len(args) > 2 else kwargs.get("backend")
-    for name in ("backend", "pg_options", "device_id"):
-        kwargs.pop(name, None)
-    group = original(*args[:2], **kwargs)
-    is_gloo = str(asked).lower() == "gloo" if asked else not stands_for_nccl(None)
-    if is_gloo and isinstance(group, torch.distributed.ProcessGroup):
-        _meant_for_gloo.add(group)
-    return group
-
-
-def _barrier(original: Function, *args: Any, **kwargs: Any) -> Any:
-    kwargs.pop("device_ids", None)
-    with torch._C.DisableTorchFunction():
-        return original(*args[:2], **kwargs)
-
-
-def _emulate_nccl(distributed: Any) -> None:
-    for module in (distributed, distributed.distributed_c10d):
-        hooks.wrap(module, "init_process_group", _with_gloo)
-        hooks.wrap(module, "new_group", _group_with_gloo)
-        hooks.wrap(module, "barrier", _barrier)
-    distributed.is_nccl_available = answering(True)
-
-
-def _refuse_triton(jit: Any) -> None:
-    jit.JITFunction.run = refusing("Triton kernels")
 
 
 def _refuse_cuda_sources(extension: Any) -> None:
@@ -113,17 +69,32 @@ def _ignore_device(checkpoint: Any) -> None:
     checks["default"] = lambda tensor: {**describe(tensor), "device": None}
 
 
+def _scatter(tensor: Any, gpus: list[int], sizes: list[int] | None, dim: int, _streams: Any) -> list[Any]:
+    parts = tensor.split(list(sizes), dim) if sizes else tensor.chunk(len(gpus), dim)
+    return [part.to(gpu) for part, gpu in zip(parts, gpus, strict=False)]
+
+
+def _gather(tensors: list[Any], dim: int, destination: int) -> Any:
+    return torch.cat([tensor.to(streams.as_device(destination)) for tensor in tensors], dim)
+
+
+def _broadcast(tensor: Any, gpus: list[int]) -> list[Any]:
+    return [tensor.to(gpu) for gpu in gpus]
+
+
 def install() -> None:
     hooks.wrap(torch.jit, "load", _load_script)
     for module in (torch, torch.utils.dlpack):
         hooks.wrap(module, "from_dlpack", _from_dlpack)
     hooks.wrap(torch.export, "export", _export)
-    hooks.wrap(torch.nn.parallel._functions, "_get_stream", lambda _, device: streams.current_stream())
-    # DataParallel's scatter is written in C++, and one GPU gets the whole batch anyway.
-    hooks.wrap(torch.nn.parallel.comm, "scatter", lambda _, tensor, devices, *rest: (tensor.to(devices[0]),))
+    hooks.wrap(torch.nn.parallel._functions, "_get_stream", lambda _, device: streams.current_stream(device))
+    # What DataParallel does in C++.
+    for name, function in {"_scatter": _scatter, "_gather": _gather, "_broadcast": _broadcast}.items():
+        setattr(torch._C, name, function)
+    torch._C._broadcast_coalesced = lambda tensors, gpus, size: [
+        [each.to(at) for each in tensors] for at in gpus
+    ]
+    torch.cuda.nccl.is_available = answering(False)
     hooks.after_import("torch.utils.checkpoint", _ignore_device)
     hooks.wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_by_device)
-    if torch.distributed.is_available():
-        _emulate_nccl(torch.distributed)
-    hooks.after_import("triton.runtime.jit", _refuse_triton)
     hooks.after_import("torch.utils.cpp_extension", _refuse_cuda_sources)

@@ -47,11 +47,53 @@ def place(step: Step) -> int:
     found = {each.block.device for each in operands}
     if len(found) == 1:
         return found.pop()
+    if sum(device >= 0 for device in found) > 1 and (device := _place_among_gpus(step)) is not None:
+        return device
     device = _mixed_place(step) if HOST in found and max(found) >= 0 else _known_place(operands)
     for each in operands:
         if each.written and each.block.device == UNKNOWN:
             each.block.device = device
     return device
+
+
+def _place_among_gpus(step: Step) -> int | None:
+    """None if the host has a part in it too. A 0-dim tensor is no exception here."""
+    __tracebackhide__ = True
+    name, first = step.op.name, step.operands[0].block.device
+    if name in COPY_OPERANDS or not _is_checked(step):
+        return first if first >= 0 else None
+    bound = [
+        each
+        for each in step.operands
+        if each.block.device >= 0
+        and not (each.name in ("value", "values", "indices") and _is_moved(step, each))
+    ]
+    gpus = list(dict.fromkeys(each.block.device for each in bound))
+    if len(gpus) > 1:
+        problem = _different_devices(*gpus[:2])
+        devices.two_gpus([each.tensor for each in bound], step.title, problem)
+        fail(RuntimeError(problem))
+    return gpus[0] if gpus and all(each.block.device != HOST for each in step.operands) else None
+
+
+def _is_moved(step: Step, operand: Operand) -> bool:
+    if operand.name == "indices":
+        return step.op.name in INDEXED_WRITES
+    return step.op.name in _TAKES_ANY_SCALAR and not operand.tensor.dim()
+
+
+def _different_devices(first: int, second: int) -> str:
+    return (
+        "Expected all tensors to be on the same device, "
+        f"but found at least two devices, {describe(first)} and {describe(second)}!"
+    )
+
+
+def _is_checked(step: Step) -> bool:
+    # Without a call, this is autograd or TorchScript, whose own moves cannot be seen.
+    if not step.call or not step.op.builtin or step.call.name in _MOVE_THEIR_ARGUMENTS:
+        return False
+    return not step.op.name.startswith(("_foreach", "_fused", "_amp"))
 
 
 def _known_place(operands: list[Operand]) -> int:
@@ -66,10 +108,7 @@ def _mixed_place(step: Step) -> int:
     gpu = max(each.block.device for each in step.operands)
     if name in COPY_OPERANDS:
         return gpu if first.block.device == UNKNOWN else first.block.device
-    # Without a call, this is autograd or TorchScript, whose own moves cannot be seen.
-    if not step.call or not step.op.builtin or step.call.name in _MOVE_THEIR_ARGUMENTS:
-        return gpu
-    if name.startswith(("_foreach", "_fused", "_amp")):
+    if not _is_checked(step):
         return gpu
     if name == "index" and first.block.device == HOST:
         problem = "indices should be either on cpu or on the same device as the indexed tensor (cpu)"
@@ -80,11 +119,7 @@ def _mixed_place(step: Step) -> int:
         return HOST if on_host else gpu
     if not on_host:
         return gpu
-    problem = (
-        "Expected all tensors to be on the same device, "
-        f"but found at least two devices, {describe(gpu)} and cpu!"
-    )
-    return _refuse(step, on_host, problem, gpu)
+    return _refuse(step, on_host, _different_devices(gpu, HOST), gpu)
 
 
 def _is_free(step: Step, operand: Operand) -> bool:

@@ -9,19 +9,24 @@ from typing import Any
 
 import torch
 
-from .. import timeline
+from .. import journal, timeline
 from ..probes import collectives
 from ..state import HOST
+from . import driver
 
 _numbers = itertools.count(1)
+_homes: dict[int, int] = {}  # the GPU of each side stream
 
 
 class _Current(threading.local):
     device = 0
-    stream: Stream | None = None
+
+    def __init__(self) -> None:
+        self.streams: dict[int, Stream] = {}  # of the GPUs where it is not the default one
 
 
 current = _Current()
+capturing: set[int] = set()  # the streams whose work goes into a graph
 
 
 def parse(device: Any) -> int | None:
@@ -41,7 +46,24 @@ def as_device(device: int) -> Any:
 def set_device(device: Any) -> None:
     index = None if device is None else parse(device)
     if index is not None and index >= 0:
+        driver.use(index)
         current.device = index
+
+
+def current_device() -> int:
+    driver.use()
+    return current.device
+
+
+def _gpu(device: Any) -> int:
+    index = None if device is None else parse(device)
+    return current.device if index is None or index < 0 else index
+
+
+def refuse_in_capture(what: str = "operation") -> None:
+    __tracebackhide__ = True
+    if capturing:
+        raise RuntimeError(f"CUDA error: {what} not permitted when stream is capturing")
 
 
 class DeviceGuard:
@@ -56,12 +78,29 @@ class DeviceGuard:
         current.device = self.before
 
 
+def default_number(device: int) -> int:
+    return -2 - device
+
+
 class Stream:
+    device_type = 1  # CUDA's
+
     def __init__(self, device: Any = None, priority: int = 0, **options: Any) -> None:
-        self.device_index = parse("cuda" if device is None else device) or 0
+        self.device_index = _gpu(options.get("device_index", device))
+        driver.use(self.device_index)
         self.priority = priority
-        self.cuda_stream = self.stream_id = next(_numbers)
-        self._outer: list[Stream | None] = []
+        self.cuda_stream = self.stream_id = options["stream_id"] if "stream_id" in options else next(_numbers)
+        _homes[self.cuda_stream] = self.device_index
+        self._guards: list[StreamGuard] = []
+
+    @property
+    def number(self) -> int:
+        """Each GPU's default stream has the handle 0."""
+        return self.cuda_stream or default_number(self.device_index)
+
+    @property
+    def native_handle(self) -> int:
+        return self.cuda_stream
 
     @property
     def device(self) -> Any:
@@ -71,7 +110,7 @@ class Stream:
         event.wait(self)
 
     def wait_stream(self, stream: Stream) -> None:
-        timeline.stream_waits(self.cuda_stream, timeline.snapshot(stream.cuda_stream))
+        self.wait_event(stream.record_event())
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
@@ -79,32 +118,34 @@ class Stream:
         return event
 
     def synchronize(self) -> None:
-        timeline.host_waits(timeline.snapshot(self.cuda_stream))
+        if self.number in capturing:
+            refuse_in_capture()
+        timeline.host_waits(timeline.snapshot(self.number))
 
     def query(self) -> bool:
         self.synchronize()
         return True
 
     def is_capturing(self) -> bool:
-        return False
+        return self.number in capturing
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
         return 0, -3
 
     def __enter__(self) -> Stream:
-        self._outer.append(current.stream)
-        current.stream = self
+        self._guards.append(StreamGuard(self))
+        self._guards[-1].__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        current.stream = self._outer.pop()
+        self._guards.pop().__exit__()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stream) and other.cuda_stream == self.cuda_stream
+        return isinstance(other, Stream) and other.number == self.number
 
     def __hash__(self) -> int:
-        return self.cuda_stream
+        return self.number
 
     def __repr__(self) -> str:
         return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
@@ -112,8 +153,7 @@ class Stream:
 
 class ExternalStream(Stream):
     def __init__(self, stream_ptr: int, device: Any = None, **options: Any) -> None:
-        super().__init__(device)
-        self.cuda_stream = self.stream_id = stream_ptr
+        super().__init__(device, stream_id=stream_ptr)
 
 
 class Event:
@@ -121,15 +161,24 @@ class Event:
         self._timed = enable_timing
         self._clock: timeline.Clock = {}
         self._time: float | None = None
+        self._captured = False
+        self.device: Any = None
 
     def record(self, stream: Stream | None = None) -> None:
-        self._clock = timeline.snapshot((stream or current_stream()).cuda_stream)
+        stream = stream or current_stream()
+        self._clock, self.device = timeline.snapshot(stream.number), stream.device
+        self._captured = stream.number in capturing
         self._time = time.process_time()  # the one clock that the timing probe leaves alone
 
     def wait(self, stream: Stream | None = None) -> None:
-        timeline.stream_waits((stream or current_stream()).cuda_stream, self._clock)
+        stream = stream or current_stream()
+        timeline.stream_waits(stream.number, self._clock)
+        if self._captured and capturing:
+            capturing.add(stream.number)
 
     def synchronize(self) -> None:
+        if self._captured:
+            refuse_in_capture()
         timeline.host_waits(self._clock)
 
     def query(self) -> bool:
@@ -144,20 +193,32 @@ class Event:
         return max(end_event._time - self._time, 1e-6) * 1000
 
 
-_default = Stream(0)
-_default.cuda_stream = _default.stream_id = 0
-
-
 def default_stream(device: Any = None) -> Stream:
-    return _default
+    return Stream(device, stream_id=0)
 
 
 def current_stream(device: Any = None) -> Stream:
-    return current.stream or _default
+    return current.streams.get(_gpu(device)) or default_stream(device)
+
+
+def current_number(device: int) -> int:
+    stream = current.streams.get(device)
+    return stream.number if stream else default_number(device)
+
+
+def _choose(stream: Stream) -> None:
+    if stream.cuda_stream:
+        current.streams[stream.device_index] = stream
+        timeline.concurrent = True
+    else:
+        current.streams.pop(stream.device_index, None)
 
 
 def set_stream(stream: Stream | None) -> None:
-    current.stream = stream or current.stream
+    """It makes the stream's GPU the current one too."""
+    if stream is not None:
+        _choose(stream)
+        current.device = stream.device_index
 
 
 class StreamGuard:
@@ -165,13 +226,29 @@ class StreamGuard:
         self.stream = stream
 
     def __enter__(self) -> None:
-        self.before = current.stream
-        set_stream(self.stream)
+        if self.stream is not None:
+            self.before = current_stream(self.stream.device_index), current.device
+            set_stream(self.stream)
 
     def __exit__(self, *error: Any) -> None:
-        current.stream = self.before
+        if self.stream is not None:
+            _choose(self.before[0])
+            current.device = self.before[1]
 
 
 def synchronize(device: Any = None) -> None:
-    timeline.host_waits(timeline.latest)
-    collectives.finish_all()
+    __tracebackhide__ = True
+    gpu = _gpu(device)
+    driver.use(gpu)
+    refuse_in_capture()
+    for number in list(timeline.latest):
+        if (_homes.get(number, gpu) if number > 0 else -2 - number) == gpu:
+            timeline.host_waits(timeline.snapshot(number))
+    collectives.finish_all(gpu)
+
+
+def _begin_test() -> None:
+    timeline.concurrent = bool(current.streams) or driver.forked
+
+
+journal.before_each_test(_begin_test)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import hooks, sites, timeline
+from .. import hooks, journal, sites, timeline
 from ..backend import Backend
 from ..hooks import Function
 from ..state import HOST, block_of, tensors_in
@@ -33,6 +33,7 @@ def _launch(name: str, function: Function, *args: Any, **kwargs: Any) -> Any:
         return None
     if id(work) in _in_flight:
         return work
+    timeline.concurrent = True
     given = inspect.signature(function).bind(*args, **kwargs).arguments
     is_source = name == "broadcast" and given.get("src") == torch.distributed.get_rank()
     device = max((block_of(tensor).device for tensor in tensors_in(dict(given))), default=HOST)
@@ -95,6 +96,7 @@ def _barrier(backend: Backend, function: Function, *args: Any, **kwargs: Any) ->
 
 def install(backend: Backend) -> None:
     distributed = torch.distributed
+    journal.before_each_test(finish_all)
     if not distributed.is_available():
         return
     for name in _WRITES_FIRST.keys() & vars(distributed.distributed_c10d).keys():

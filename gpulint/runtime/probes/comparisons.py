@@ -28,6 +28,7 @@ _NUMPY_CHECKS = {
 _LARGEST_KEPT = 1 << 22
 _arrays: dict[int, tuple[Any, Rounding]] = {}  # the float32 twins of live NumPy arrays, by id
 _recent: deque[tuple[Any, Any, Rounding | None]] = deque(maxlen=2)  # values that left torch, with their twins
+journal.before_each_test(_recent.clear)
 
 
 def _exact(value: Any) -> tuple[Any, Rounding | None]:

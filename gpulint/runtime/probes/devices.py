@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .. import journal, sites
+from .. import blame, journal, sites
 from ..journal import ALONE, IF_FAILED, SUPPORT, Mark
 from ..ops import COPIES, SELECTIVE, Operand, Step, names
 from ..state import HOST, Block, Call, Root, block_of, thread
@@ -14,7 +14,7 @@ from ..state import HOST, Block, Call, Root, block_of, thread
 CONVERSIONS = names("to cuda cpu half float double bfloat16 long int bool type type_as")
 _ONLY_COPY = COPIES | names("clone _pin_memory")
 _RUN_ONCE = ("<module>", "__init__")
-_MOST_ROOTS = 4
+MOST_ROOTS = 4
 _REPEATED = 3
 _HOT = 8
 _LABELS = {
@@ -24,11 +24,12 @@ _LABELS = {
     "stranded": "not registered, so it stays on the CPU when the module is moved",
     "discarded": "the result is dropped",
 }
-_dropped: dict[int, tuple[Block, Root]] = {}
+dropped: dict[int, tuple[Block, Root]] = {}
+journal.before_each_test(dropped.clear, lambda: setattr(thread, "asked", None))
 
 
 def before(step: Step) -> None:
-    if _dropped and step.op.name not in _ONLY_COPY:
+    if dropped and step.op.name not in _ONLY_COPY:
         _note_use_of_unconverted(step)
 
 
@@ -44,6 +45,8 @@ def after(step: Step) -> None:
     if step.device >= 0 and not thread.in_backward:
         _note_harmless(step, on_host)
     journal.reached(site, "ran")
+    if site and site.coverage <= step.on_gpu:
+        journal.covered(site, step.on_gpu)
 
 
 def _note_harmless(step: Step, on_host: list[Operand]) -> None:
@@ -55,12 +58,21 @@ def _note_harmless(step: Step, on_host: list[Operand]) -> None:
             journal.reached(each.block.made, "scalar", detail)
 
 
-def _root(kind: str, name: str, frame: int) -> tuple[Root, ...]:
+def new_root(kind: str, name: str, frame: int) -> tuple[Root, ...]:
     stack = sites.stack()
     if not stack:
         return ()
     stack[0].made += 1
-    return (Root(kind, name, stack, stack[0].made, frame, thread.forward),)
+    blamed = not blame.lifting or blame.is_librarys_doing(kind, name, stack[0])
+    root = Root(kind, name, stack, stack[0].made, frame, thread.forward, blamed)
+    asked = thread.asked if kind == "chosen" and name != "cpu" else None
+    if asked and asked[1].frame == frame and _same_statement(asked[1].site, stack[0]):
+        return (*asked[0][: MOST_ROOTS - 1], root)  # With `device=other.device`, it follows the other.
+    return (root,)
+
+
+def _same_statement(earlier: sites.Site | None, later: sites.Site) -> bool:
+    return earlier is not None and earlier.code is later.code and earlier.span()[1] >= later.span()[1]
 
 
 def _trace(step: Step, inputs: list[Operand]) -> None:
@@ -68,16 +80,20 @@ def _trace(step: Step, inputs: list[Operand]) -> None:
     name = step.call.name if step.call else step.op.name
     seeded = step.kwargs.get("generator") is not None
     if step.on_gpu:
-        roots, from_sizes = _root("chosen", name, step.where.frame), False
+        roots, from_sizes = new_root("chosen", name, step.where.frame), False
     elif inputs:
-        roots = tuple(dict.fromkeys(root for each in inputs for root in each.block.roots))[:_MOST_ROOTS]
+        roots = tuple(dict.fromkeys(root for each in inputs for root in each.block.roots))[:MOST_ROOTS]
         from_sizes = not seeded and all(each.block.from_sizes for each in inputs)
         if step.op.name in SELECTIVE:  # A table may be kept on the host so that only rows of it are moved.
             roots = tuple(root._replace(kind="data") if root.kind == "stranded" else root for root in roots)
     elif step.fresh:
         chosen = seeded or bool(step.call and step.call.names_device)
         kind = "chosen" if chosen else "data" if step.op.name == "lift_fresh" else "sizes"
-        roots, from_sizes = _root(kind, name, step.where.frame), kind == "sizes"
+        roots, from_sizes = new_root(kind, name, step.where.frame), kind == "sizes"
+        if step.operands and not chosen:  # It takes its device from a template.
+            template = step.operands[0].block.roots
+            blamed = not blame.lifting or any(root.blamed for root in template)
+            roots = (*(root._replace(blamed=blamed) for root in roots), *template[: MOST_ROOTS - 1])
     else:
         roots, from_sizes = (), not seeded
     for each in inputs:
@@ -96,7 +112,7 @@ def adopted(block: Block) -> None:
     """A storage has turned up that no op was seen to make, or has changed size."""
     block.twin = None
     if block.device == HOST and not block.roots:
-        block.roots = _root("data", thread.call.name if thread.call else "load", 0)
+        block.roots = new_root("data", thread.call.name if thread.call else "load", 0)
 
 
 def _marks(roots: list[Root]) -> list[Mark]:
@@ -109,7 +125,11 @@ def _callers(roots: list[Root]) -> list[sites.Site]:
 
 def _unused_move(block: Block) -> list[Root]:
     """A move whose result went somewhere, such as into a loop's variable, and was never read."""
-    if block.copied and all(use.written for use in block.copied[1].accesses or ()):
+    if (
+        block.copied
+        and not block.copied[1].last_read
+        and all(use.written for use in block.copied[1].accesses or ())
+    ):
         return [block.copied[0]]
     return []
 
@@ -117,22 +137,62 @@ def _unused_move(block: Block) -> list[Root]:
 def mixed(on_host: list[Any], title: str, problem: str) -> None:
     """Host tensors met GPU tensors in an op that refuses that."""
     blocks = [block_of(tensor) for tensor in on_host]
+    if blame.excuses_mixing(blocks):
+        return
     roots = list(dict.fromkeys(root for block in blocks for root in (*_unused_move(block), *block.roots)))
-    roots.sort(key=lambda root: {"discarded": 0, "stranded": 1}.get(root.kind, 2))
+    _raised(blocks, roots, "meets a GPU tensor", f"{title} raised: {problem}", problem)
+
+
+def two_gpus(tensors: list[Any], title: str, problem: str) -> None:
+    """The likely stray is the one on the current GPU, where a bare `"cuda"` puts it."""
+    current = torch.cuda.current_device()
+    blocks = sorted(map(block_of, tensors), key=lambda block: block.device != current)
+    marks = [(block.made, f"on cuda:{block.device}") for block in blocks if block.device >= 0]
+    marks.append((sites.locate().site, "they meet here"))
+    if journal.count("gpus", *marks) == 1:
+        evidence = f"{title} raised: {problem}"
+        journal.observe(
+            "GPU101", marks, evidence, IF_FAILED, sites.stack(), raised=True, error=problem, gpus=True
+        )
+
+
+def compared_devices(problem: str) -> None:
+    """The program has failed a check of its own, on the device of the last host tensor that it asked."""
+    roots = [root for root in thread.asked[0] if not root.stack[0].in_test] if thread.asked else []
+    if thread.asked and any(root.blamed and root.kind != "chosen" for root in roots):
+        evidence = f"a check on its device failed: {problem}"
+        _raised([], roots, "its device is checked", evidence, "", thread.asked[1].site)
+
+
+def _raised(
+    blocks: list[Block],
+    roots: list[Root],
+    label: str,
+    evidence: str,
+    error: str,
+    at: sites.Site | None = None,
+) -> None:
+    roots = [root for root in roots if root.blamed]
+    # Under pytest, a tensor that the test itself left on the host is the less likely cause.
+    roots.sort(key=lambda root: ({"discarded": 0, "stranded": 1}.get(root.kind, 2), root.stack[0].in_test))
     code = {"discarded": "GPU105", "stranded": "GPU104"}.get(roots[0].kind if roots else "", "GPU101")
-    marks = [*_marks(roots), (sites.locate().site, "meets a GPU tensor")]
+    marks = [*_marks(roots), (at or sites.locate().site, label)]
     marks += [(block.made, "computed on the CPU") for block in blocks]
     if journal.count("mixed", *marks) == 1:
-        journal.observe(code, marks, f"{title} raised: {problem}", IF_FAILED, _callers(roots), raised=True)
+        journal.observe(code, marks, evidence, IF_FAILED, _callers(roots), raised=True, error=error)
 
 
 def needs_host(tensor: Any, problem: str) -> None:
     block = block_of(tensor)
+    if blame.excuses_gpu_argument(block):
+        return
     roots = [root for root in block.roots if root.kind == "discarded"]
     marks = [*_marks(roots), (sites.locate().site, "needs a CPU tensor"), (block.made, "computed on the GPU")]
     code = "GPU105" if roots else "GPU106"
     if journal.count("host", *marks) == 1:
-        journal.observe(code, marks, f"raised: {problem}", IF_FAILED, _callers(roots), raised=True)
+        journal.observe(
+            code, marks, f"raised: {problem}", IF_FAILED, _callers(roots), raised=True, error=problem
+        )
 
 
 def converted(call: Call, source: Any, result: Any) -> None:
@@ -145,19 +205,19 @@ def converted(call: Call, source: Any, result: Any) -> None:
     block = block_of(source)
     root = Root("discarded", call.name, (site,))
     uploaded = block.device == HOST != block_of(result).device
-    if uploaded and not block.pinned:
+    if uploaded and not block.pinned and not (blame.lifting and not any(r.blamed for r in block.roots)):
         block.copied = root, block_of(result)
     if block_of(result) is block or not site.drops_result():
         return
     root = root._replace(stack=sites.stack())
     if block.device != block_of(result).device:
-        block.roots, block.copied = (root, *block.roots[: _MOST_ROOTS - 1]), None
+        block.roots, block.copied = (root, *block.roots[: MOST_ROOTS - 1]), None
     # A timed copy or a warm-up drops its result on purpose, so what counts is that the original is used.
     # A dropped download may be there to make the host wait.
     if uploaded or result.dtype != source.dtype:
-        if len(_dropped) >= 64:
-            _dropped.pop(next(iter(_dropped)))
-        _dropped[id(block)] = block, root
+        if len(dropped) >= 64:
+            dropped.pop(next(iter(dropped)))
+        dropped[id(block)] = block, root
     if journal.count("dropped", site) == 1:
         evidence = f"`{call.name}` returned a new tensor, which was dropped"
         journal.observe("GPU105", _marks([root]), evidence, SUPPORT, root.stack)
@@ -165,7 +225,7 @@ def converted(call: Call, source: Any, result: Any) -> None:
 
 def _note_use_of_unconverted(step: Step) -> None:
     for each in step.operands:
-        _, root = _dropped.get(id(each.block), (None, None))
+        _, root = dropped.get(id(each.block), (None, None))
         if root and each.read and journal.count("unconverted", root.stack[0]) == 1:
             evidence = (
                 f"`{root.name}` returned a new tensor, which was dropped; {step.title} got the original"
@@ -179,7 +239,7 @@ def _times(total: int) -> str:
 
 
 def _uploaded(step: Step, block: Block) -> None:
-    site, roots = step.where.site, list(block.roots)
+    site, roots = step.where.site, [root for root in block.roots if root.blamed]
     if not site or not roots or thread.in_backward or not step.operands[0].tensor.numel():
         return
     first = roots[0]
@@ -229,6 +289,8 @@ def _copied_implicitly(step: Step, on_host: list[Operand]) -> None:
         return
     blocks = [step.operands[0].block] if downloaded else [each.block for each in on_host]
     roots = list(dict.fromkeys(root for block in blocks for root in block.roots))
+    if blame.lifting and not any(root.blamed for root in roots):
+        return
     total = journal.count("implicit", site, roots[0].stack[0] if roots else None)
     if not journal.due(total):
         return
@@ -254,6 +316,7 @@ def left_forward(tensor: Any) -> None:
     """A module that works on the GPU returned this tensor."""
     block = block_of(tensor)
     roots = [root for root in block.roots if root.forward == thread.forward and root.kind != "chosen"]
+    roots = [root for root in roots if root.blamed]
     if block.device == HOST and roots and journal.count("returned", roots[0].stack[0]) == 1:
         evidence = "a CPU tensor was returned by a call whose inputs were on the GPU"
         journal.observe("GPU102", _marks(roots), evidence, SUPPORT, _callers(roots))
@@ -264,4 +327,6 @@ def strand(tensor: Any, name: str) -> None:
     block = block_of(tensor)
     stack = (block.assigned,) if block.assigned else block.roots[0].stack if block.roots else ()
     if block.device == HOST and stack and not any(root.kind == "stranded" for root in block.roots):
-        block.roots = (Root("stranded", name, stack), *block.roots[: _MOST_ROOTS - 1])
+        # A test that had been written for the GPU would have asked for another device.
+        blamed = not (blame.lifting and any(root.kind == "chosen" for root in block.roots))
+        block.roots = (Root("stranded", name, stack, blamed=blamed), *block.roots[: MOST_ROOTS - 1])

@@ -38,7 +38,10 @@ def _set(original: Function, environment: Any, name: Any, value: Any) -> None:
         journal.observe("GPU208", marks, f"{name} was set after it had been read", SUPPORT, sites.stack())
 
 
-def first_gpu_use() -> None:
+def note_gpu_use() -> None:
+    if timeline.used:
+        return
+    timeline.used = True
     for name, (value, marks) in _late.items():
         if os.environ.get(name) == value:
             evidence = f"{name} was set after it had been read, and this process then used the GPU"

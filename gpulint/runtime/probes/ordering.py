@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
+import functools
 from typing import Any, NamedTuple
 
 import torch
@@ -79,6 +79,7 @@ class _Freed(NamedTuple):
 
 
 _freed: list[_Freed] = []
+journal.before_each_test(_freed.clear, lambda: timeline.host_waits(timeline.latest))
 
 
 def extent_of(tensor: Any) -> Extent | None:
@@ -106,7 +107,18 @@ def _overlap(first: Extent, second: Extent) -> bool:
         return bool(views[1].any())
 
 
+def _catch_up(block: Block) -> None:
+    """Spells out the uses that shortcuts only noted, now that something may race with them."""
+    whole = Extent(0, (block.size,), (1,), 1, 1)
+    for noted, written in ((block.last_write, True), (block.last_read, False)):
+        if noted and block.size:
+            block.accesses = {Use(noted[0], written, whole, True): noted[1:], **(block.accesses or {})}
+    block.last_read = block.last_write = None
+
+
 def check(block: Block, use: Use, site: Site | None) -> None:
+    if block.last_write or block.last_read:
+        _catch_up(block)
     for earlier, (tick, earlier_site) in list((block.accesses or {}).items()):
         if earlier.by == use.by or not (earlier.written or use.written):
             continue
@@ -148,7 +160,7 @@ def _use(step: Step, operand: Operand, by: int | None) -> Use | None:
     return Use(by, operand.written, extent, exact) if extent else None
 
 
-def _waits(step: Step, backend: Backend) -> bool:
+def waits(step: Step, backend: Backend) -> bool:
     """Whether the host waits for this op, and so for all that is before it on its stream."""
     if step.op.name in COPIES:
         on_host = [each for each in (*step.operands, *step.fresh) if each.block.device == HOST]
@@ -196,7 +208,7 @@ def after(step: Step, backend: Backend) -> None:
     if step.op.name in ALLOCATIONS:
         return
     copy = step.op.name in COPIES
-    step.blocks = _waits(step, backend)
+    step.blocks = waits(step, backend)
     if not (copy and step.blocks):
         timeline.launch(stream, kernel=not copy)
     for peer in peers:
@@ -211,7 +223,9 @@ def after(step: Step, backend: Backend) -> None:
 
 def _touch(operand: Operand, use: Use, site: Site | None) -> None:
     block = operand.block
-    if block.accesses:
+    if block.device == HOST and use.by is not None:
+        timeline.concurrent = True
+    if timeline.concurrent or block.device == HOST:
         check(block, use, site)
     if use.by is None:
         return
@@ -252,7 +266,7 @@ def aliased(tensor: Any, site: Site | None) -> None:
         pending = use.written and isinstance(use.by, int) and not timeline.finished(use.by, tick, None)
         if pending and extent and _overlap(use.extent, extent) and journal.count("aliased", site) == 1:
             marks = [(site, "handed to NumPy with no wait"), (copied_at, "may still be writing it")]
-            atexit.register(_report_if_never_finished, use.by, tick, marks)
+            journal.defer(functools.partial(_report_if_never_finished, use.by, tick, marks))
 
 
 def _report_if_never_finished(stream: int, tick: int, marks: list[Mark]) -> None:
@@ -265,7 +279,7 @@ def host_read(tensor: Any, where: Where, backend: Backend) -> None:
     """A read that the dispatcher does not see. For a GPU tensor it is a blocking copy."""
     block = block_of(tensor)
     stream = backend.current_stream(block.device) if block.device >= 0 else None
-    if block.accesses and (extent := extent_of(tensor)):
+    if (block.accesses or block.last_write) and (extent := extent_of(tensor)):
         check(block, Use(stream, False, extent, True), where.site)
     if stream is not None:
         timeline.host_waits(timeline.snapshot(stream))

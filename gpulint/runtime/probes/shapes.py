@@ -74,6 +74,7 @@ def _is_stored(args: Any) -> bool:
 
 
 _tallies: dict[Any, _Tally] = {}
+journal.before_each_test(_tallies.clear)
 
 
 def _by_site(site: sites.Site | None, args: Any) -> _Tally:
@@ -135,6 +136,8 @@ def _compile(_original: Function, model: Any = None, *, dynamic: bool | None = N
     """Runs eagerly, so that the probes see each op, and counts what Dynamo would compile."""
     if model is None:
         return functools.partial(_compile, _original, dynamic=dynamic, **options)
+    if callable(options.get("backend")) and journal.settings.tests:
+        journal.write("inexact", reason="`torch.compile` runs eagerly, and never calls a custom backend")
     compiled_at, tally = sites.locate().site, _Tally()
 
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -18,7 +18,7 @@ _SCALAR_READS = names(
 _COMPREHENSIONS = names("<listcomp> <setcomp> <dictcomp> <genexpr>")
 _HOT = 8
 _LONGEST_STEP = 2000  # launches; beside more, one wait costs nothing
-_last_read = 0
+last_read = 0
 
 
 class _Run:
@@ -35,6 +35,7 @@ class _Run:
 
 _runs: dict[Site, _Run] = {}
 _reported: dict[Site, int] = {}
+journal.before_each_test(_runs.clear, _reported.clear)
 
 
 def after(step: Step) -> None:
@@ -50,7 +51,7 @@ def after(step: Step) -> None:
 
 
 def _needs(block: Block) -> int:
-    return block.written_at if block.written_at <= _last_read else block.depends_on
+    return block.written_at if block.written_at <= last_read else block.depends_on
 
 
 def read(call: Call, tensor: Any) -> None:
@@ -59,7 +60,7 @@ def read(call: Call, tensor: Any) -> None:
 
 
 def _waited(call: Call, tensor: Any, small: bool) -> None:
-    global _last_read
+    global last_read
     site, block = call.where.site, block_of(tensor)
     if site is None or thread.in_backward:
         return
@@ -72,7 +73,7 @@ def _waited(call: Call, tensor: Any, small: bool) -> None:
         run.independent = run.independent and _needs(block) <= run.began
     run.block = block if run.one_tensor else None
     run.reads += 1
-    _last_read = timeline.tick
+    last_read = timeline.tick
     total = journal.count("sync", site)
     if run.reads > _reported.get(site, 1) and journal.due(run.reads):
         _reported[site] = run.reads

@@ -41,7 +41,23 @@ def switch_for(step: Step, backend: Backend) -> str | None:
         switch = None if depthwise else "conv" if cudnn else "matmul"
     else:
         switch = "rnn" if cudnn and step.call and step.call.name in _RNN_CALLS else "matmul"
-    return switch if switch and switches.allows_tf32(switch) and backend.has_tf32(step.device) else None
+    if not (switch and switches.allows_tf32(switch) and backend.has_tf32(step.device)):
+        return None
+    # A test must not fail on rounding that a GPU may well not do.
+    lenient = journal.settings.tests and backend.name == "emulated"
+    return None if lenient and not _suits_tensor_cores(step) else switch
+
+
+def _suits_tensor_cores(step: Step) -> bool:
+    """For other shapes, cuDNN and cuBLAS often choose a float32 kernel although TF32 is allowed."""
+    if step.op.name.startswith("convolution"):
+        first, second = step.argument("weight").shape[:2]
+        channels = first // step.argument("groups"), second
+        return all(count >= 8 and count % 4 == 0 for count in channels)
+    if step.op.name.endswith(("mm", "mm_")):
+        left, right = (step.args[position] for position in OPS[step.op.name])
+        return bool(min(*left.shape[-2:], right.shape[-1]) > 1)
+    return True
 
 
 def rounded(tensor: Any) -> Any:
@@ -86,8 +102,8 @@ class Rounding(NamedTuple):
 
     def left_torch(self, real: Any, exact: Any) -> None:
         site = sites.locate().site
-        if site and "read" not in site.seen and (error := shadow.gap(real, exact)):
-            site.seen.add("read")
+        if site and not journal.counted("read", site) and (error := shadow.gap(real, exact)):
+            journal.count("read", site)
             self.observe(
                 f"TF32 moved a result by {error:.3g}, and the check on it failed", SUPPORT_IF_ASSERTED
             )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_map_only
 
-from .. import shadow
+from .. import journal, shadow
 from ..backend import Backend
 from ..ops import OVERWRITES, PLACEMENTS, Operand, Step, names
 from ..shadow import Twin
@@ -31,7 +31,16 @@ _CHECK_FLOATS = names("binary_cross_entropy _assert_async")
 # Twins may take this many elements of work, and then a tenth as many as the program itself.
 _ALLOWANCE = 60_000_000
 _SHARE = 0.1
-_credit = float(_ALLOWANCE)
+_ALLOWANCE_OF_A_TEST = 4_000_000
+_allowance = _credit = float(_ALLOWANCE)
+
+
+def _renew() -> None:
+    global _allowance, _credit
+    _allowance = _credit = _ALLOWANCE_OF_A_TEST
+
+
+journal.before_each_test(_renew)
 
 
 class Rehearsal(NamedTuple):
@@ -47,7 +56,7 @@ def rehearse(step: Step, switch: str | None, backend: Backend) -> Rehearsal | No
     """Runs before the real op, which may overwrite its operands."""
     global _credit
     size = max((each.tensor.numel() for each in step.operands), default=0)
-    _credit = min(_credit + _SHARE * size, _ALLOWANCE)
+    _credit = min(_credit + _SHARE * size, _allowance)
     if not switch and not any(each.block.twin or each.block.blank for each in step.operands):
         return None
     cause = _cause(step, switch) if _can_repeat(step) else None
@@ -82,7 +91,7 @@ def _cause(step: Step, switch: str | None) -> Any:
         if isinstance(cause, unwritten.Allocation):
             return cause
     # A chain of twins that is cut short shows nothing, so start one only with credit to spare.
-    if switch and (causes or _credit > _ALLOWANCE / 2):
+    if switch and (causes or _credit > _allowance / 2):
         return tf32.Rounding.of(step, causes)
     return tf32.Rounding.merged(causes) if causes else None
 

@@ -27,6 +27,7 @@ _SECOND_FILL = 7919
 _LARGEST = 1 << 28  # bytes; filling a huge reserve would make the system find memory for all of it
 _shown: set[Site] = set()
 _masked: set[Site] = set()
+journal.before_each_test(_shown.clear, _masked.clear)
 
 
 class Allocation:
@@ -119,7 +120,7 @@ def after(step: Step) -> None:
         asked = step.call is None or step.call.name in ALLOCATIONS or step.call.name == "new"
         if asked and (step.where.direct or thread.emptying):
             for each in step.fresh:
-                _fill(each)
+                fill(each.tensor)
     elif step.operands and (block := step.operands[0].block).blank:
         tensor = step.operands[0].tensor
         if _only_copies(step):
@@ -129,11 +130,10 @@ def after(step: Step) -> None:
             block.blank = None
 
 
-def _fill(fresh: Operand) -> None:
-    tensor = fresh.tensor
+def fill(tensor: Any) -> None:
     plain = tensor.dtype in _FILLS and tensor.layout == torch.strided and not tensor.is_nested
     if plain and 0 < tensor.nbytes <= _LARGEST:
-        fresh.block.blank = allocation = Allocation(sites.stack(), tensor.dtype)
+        block_of(tensor).blank = allocation = Allocation(sites.stack(), tensor.dtype)
         _whole(tensor).fill_(allocation.fill)
         if tensor.is_cuda:  # The fill is ours, and must not race with the program's first write.
             torch.cuda.current_stream(tensor.device).synchronize()

@@ -1,0 +1,459 @@
+"""The quick way through a common call, when nothing about it can be a fault.
+
+Watching each op costs ten times what a small op does. But most calls have plain tensors on one device, with
+one stream in use and no twin to follow. Those run with the dispatch mode off, and leave the same notes
+behind. Anything else declines, with `NotImplemented`, before it has had any effect.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _len_torch_dispatch_stack,
+    _len_torch_function_stack,
+    _pop_torch_dispatch_stack,
+    _push_on_torch_dispatch_stack,
+)
+
+from .. import blame, hooks, journal, sites, timeline
+from ..hooks import Function
+from ..ops import Step, names
+from ..probes import devices, environment, ordering, switches, syncs
+from ..sites import Site
+from ..state import HOST, UNKNOWN, Block, block_of, tensors_in, thread
+from . import driver, legacy, streams
+
+# None of these waits for the GPU, or puts a result on another device than its operands'.
+_VIEWS = names(
+    "view view_as expand expand_as permute transpose t squeeze unsqueeze movedim swapaxes diagonal unfold "
+    "split chunk unbind detach select narrow unflatten broadcast_to as_strided"
+)
+_ELEMENTWISE = names(
+    "add sub mul div true_divide floor_divide remainder fmod pow neg abs sign sqrt rsqrt square reciprocal "
+    "exp expm1 log log2 log1p sin cos tan tanh acos asin atan atan2 sigmoid erf relu floor ceil round clamp "
+    "clip clamp_min clamp_max lerp addcmul addcdiv eq ne lt le gt ge logical_and logical_or logical_not "
+    "bitwise_and bitwise_or bitwise_not masked_fill tril triu cumsum"
+)
+_COMPUTED = _ELEMENTWISE | names(
+    "__eq__ __and__ __or__ __xor__ __invert__ __rsub__ __rdiv__ __rtruediv__ __pow__ __rpow__ __floordiv__ "
+    "isnan isinf isfinite nan_to_num maximum minimum sum mean prod var std amax amin max min argmax argmin "
+    "all any norm vector_norm logsumexp softmax log_softmax sort argsort topk cat concat stack repeat flip "
+    "roll clone contiguous reshape reshape_as flatten diag_embed outer dot cross gelu silu softplus "
+    "leaky_relu elu dropout layer_norm group_norm rms_norm batch_norm normalize pad mse_loss l1_loss "
+    "cross_entropy nll_loss max_pool2d avg_pool2d adaptive_avg_pool2d interpolate grid_sample"
+)
+_LIKE = names("zeros_like ones_like full_like rand_like randn_like new_zeros new_ones new_full")
+_SELECTING = names("gather index_select embedding")
+_PRODUCTS = names("matmul __matmul__ __rmatmul__ mm bmm mv addmm baddbmm linear einsum")
+_CONVOLUTIONS = names("conv1d conv2d conv3d")
+_CASTS = names("float double half bfloat16 long int bool")
+_IN_PLACE = frozenset(f"{name}_" for name in _ELEMENTWISE) | names("zero_ fill_ copy_ uniform_ normal_")
+_FACTORIES = names("zeros ones full eye arange linspace rand randn randint randperm tensor")
+
+_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
+_SIMPLE = frozenset(
+    (int, float, bool, str, type(None), type(...), torch.dtype, torch.Size, torch.memory_format)
+)
+_SEQUENCES = frozenset((tuple, list))
+_UNUSUAL_OPTIONS = ("out", "inplace", "device", "pin_memory", "max_norm", "layout")
+_LONGEST = 256  # arguments and their items
+_READ_ALL, _READ_SOME, _READ_NONE, _WRITE = range(4)  # what a call does with its first argument
+
+_crossed = False  # a gradient may have to change device, or be rounded
+_suspended = 0
+_last_backward: tuple[int, int, Site | None] | None = None
+_indices: dict[Any, int | None] = {}  # of devices as programs name them; None for the current GPU
+
+
+def _forget() -> None:
+    global _crossed, _last_backward
+    _crossed, _last_backward = False, None
+
+
+journal.before_each_test(_forget)
+
+
+def _operands(args: Any, kwargs: Any) -> tuple[list[Any], list[Block]] | None:
+    """A call's tensors and their blocks, if all are plain and on one device, and nothing else is odd."""
+    if timeline.concurrent or devices.dropped or _suspended:
+        return None
+    if _is_any_autocast_enabled() or _are_functorch_transforms_active():
+        return None
+    values = [*args, *kwargs.values()] if kwargs else [*args]
+    tensors: list[Any] = []
+    blocks: list[Block] = []
+    for value in values:
+        kind = type(value)
+        if kind in _TENSORS:
+            try:
+                block = value.untyped_storage()._gpulint
+            except (AttributeError, RuntimeError):
+                return None
+            if block.twin or block.blank or (blocks and block.device != blocks[0].device):
+                return None
+            tensors.append(value)
+            blocks.append(block)
+        elif kind in _SIMPLE:
+            pass
+        elif kind in _SEQUENCES and len(values) + len(value) < _LONGEST:
+            values += value
+        elif kind is slice:
+            values += value.start, value.stop, value.step
+        else:
+            return None
+    return tensors, blocks
+
+
+def _unseen(func: Function, args: Any, kwargs: Any) -> Any:
+    """Another dispatch mode, above ours or below, must see the ops."""
+    __tracebackhide__ = True
+    if _len_torch_dispatch_stack() != 1:
+        return NotImplemented
+    mode = _pop_torch_dispatch_stack(None)
+    try:
+        if not hasattr(mode, "is_gpulints"):
+            return NotImplemented
+        return func(*args, **kwargs) if kwargs else func(*args)
+    finally:
+        _push_on_torch_dispatch_stack(mode)
+
+
+def _view(func: Function, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    found = _operands(args, kwargs)
+    return _unseen(func, args, kwargs) if found and len(found[0]) == 1 else NotImplemented
+
+
+def _compute(use: int, switch: str | None, func: Function, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    found = _operands(args, kwargs)
+    if not found or not found[0] or (kwargs and not _is_usual(kwargs)):
+        return NotImplemented
+    tensors, blocks = found
+    device = blocks[0].device
+    if device == UNKNOWN or (switch and device >= 0 and _may_differ(switch)):
+        return NotImplemented
+    if device == HOST and any(block.accesses for block in blocks):
+        return NotImplemented
+    result = _unseen(func, args, kwargs)
+    if result is not NotImplemented:
+        _note(use, tensors, blocks, result)
+    return result
+
+
+def _is_usual(kwargs: dict[str, Any]) -> bool:
+    return all(kwargs.get(name) is None or kwargs[name] is False for name in _UNUSUAL_OPTIONS)
+
+
+def _may_differ(switch: str) -> bool:
+    if switch == "conv" and (torch._C._get_cudnn_benchmark() or not torch._C._get_cudnn_enabled()):
+        return True
+    return switches.allows_tf32(switch)
+
+
+def _note(use: int, tensors: list[Any], blocks: list[Block], result: Any) -> None:
+    device = blocks[0].device
+    if use == _WRITE:
+        made = blocks[:1]
+    elif not (made := _fresh(result, device)):
+        return  # It was a view, or had nothing to do.
+    site = sites.innermost(sys._getframe(3))
+    if site and site.coverage <= (device >= 0):
+        journal.covered(site, device >= 0)
+    if device == HOST:
+        _note_on_host(use, blocks, made, site)
+        return
+    stream = streams.default_number(device)
+    tick = timeline.launch(stream, True)
+    noted, needs = (stream, tick, site), 0 if use != _READ_NONE else tick
+    for index, block in enumerate(blocks if use != _READ_NONE else ()):
+        needs = max(needs, block.written_at if block.written_at <= syncs.last_read else block.depends_on)
+        tensor, written = tensors[index], use == _WRITE and not index
+        if not block.size:
+            block.size = tensor.untyped_storage().nbytes()
+        if use == _READ_SOME and not index:
+            continue
+        if tensor.nbytes != block.size or not tensor.is_contiguous():
+            if extent := ordering.extent_of(tensor):
+                ordering.remember(block, ordering.Use(stream, written, extent, True), site)
+        elif written:
+            block.last_write = noted
+        else:
+            block.last_read = noted
+    for block in made:
+        block.written_at, block.depends_on = tick, needs
+        if use != _WRITE:
+            block.stream, block.made, block.last_write = stream, site, noted
+
+
+def _fresh(result: Any, device: int) -> list[Block]:
+    made = []
+    for tensor in (result,) if type(result) is torch.Tensor else tensors_in(result):
+        storage = tensor.untyped_storage()
+        if not hasattr(storage, "_gpulint"):
+            storage._gpulint = block = Block(device)
+            block.size = storage.nbytes()
+            made.append(block)
+    return made
+
+
+def _note_on_host(use: int, blocks: list[Block], made: list[Block], site: Site | None) -> None:
+    roots, from_sizes = blocks[0].roots, True
+    for block in blocks:
+        if block.roots is not roots and len(roots) < devices.MOST_ROOTS:
+            roots = (*roots, *(root for root in block.roots if root not in roots))[: devices.MOST_ROOTS]
+        from_sizes = from_sizes and block.from_sizes
+    for block in blocks[use == _WRITE :]:
+        block.host_reads += 1
+    for block in made:
+        block.from_sizes = from_sizes
+        if use != _WRITE:
+            block.roots, block.made = roots, site
+
+
+def _on_gpu_only(use: int, func: Function, args: Any, kwargs: Any) -> Any:
+    """On the host, these change the account of why a tensor is there."""
+    __tracebackhide__ = True
+    if args and type(args[0]) in _TENSORS and block_of(args[0]).device >= 0:
+        return _compute(use, None, func, args, kwargs)
+    return NotImplemented
+
+
+def _cast(func: Function, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    site = sites.innermost(sys._getframe(2))
+    return NotImplemented if site and site.drops_result() else _compute(_READ_ALL, None, func, args, kwargs)
+
+
+def _index_of(device: Any) -> int:
+    if device not in _indices:
+        parsed = torch.device(device)
+        _indices[device] = {"cpu": HOST, "cuda": parsed.index}.get(parsed.type, UNKNOWN)
+    index = _indices[device]
+    return streams.current.device if index is None else index
+
+
+def _to(func: Function, args: Any, kwargs: Any) -> Any:
+    """Where it changes at most the dtype."""
+    __tracebackhide__ = True
+    tensor = args[0]
+    if type(tensor) not in _TENSORS or not tensor.is_cpu or (kwargs and kwargs.keys() - {"device", "dtype"}):
+        return NotImplemented
+    device, dtype = block_of(tensor).device, tensor.dtype
+    for value in (*args[1:], *kwargs.values()) if kwargs else args[1:]:
+        kind = type(value)
+        if kind is torch.dtype:
+            dtype = value
+        elif kind in _TENSORS and value.is_cpu and block_of(value).device == device:
+            dtype = value.dtype
+        elif value is not None and (kind not in (torch.device, str) or _index_of(value) != device):
+            return NotImplemented
+    if device == UNKNOWN:
+        return NotImplemented
+    return tensor if dtype is tensor.dtype else _cast(torch.Tensor.to, (tensor, dtype), None)
+
+
+def _is_basic(index: Any) -> bool:
+    """Whether it has no list or bool, of which torch would make a tensor."""
+    return all(
+        type(each) not in (list, tuple, bool) for each in (index if type(index) is tuple else (index,))
+    )
+
+
+def _get_item(func: Function, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    found = _operands(args, None) if _is_basic(args[1]) else None
+    if found and len(found[0]) == 1:
+        return _unseen(func, args, None)
+    if found and all(each.dtype is torch.int64 and each.dim() for each in found[0][1:]):
+        return _on_gpu_only(_READ_SOME, func, args, None)
+    return NotImplemented
+
+
+def _set_item(func: Function, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    target, index, value = args
+    found = _operands(args, None) if _is_basic(index) and type(value) not in _SEQUENCES else None
+    if not found or len(found[0]) != 1 + (type(value) in _TENSORS):
+        return NotImplemented
+    tensors, blocks = found
+    if blocks[0].device == UNKNOWN or (blocks[0].device == HOST and any(each.accesses for each in blocks)):
+        return NotImplemented
+    if _unseen(func, args, None) is NotImplemented:
+        return NotImplemented
+    _note(_WRITE, [_unseen(torch.Tensor.__getitem__, (target, index), None), *tensors[1:]], blocks, None)
+    blocks[0].from_sizes = False
+    return None
+
+
+def _factory(func: Function, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    options = dict(kwargs or ())
+    asked = options.pop("device", None)
+    found = _operands(args, options)
+    if (
+        not found
+        or found[0]
+        or not _is_usual(options)
+        or _len_torch_function_stack()
+        or legacy.default_is_cuda
+    ):
+        return NotImplemented
+    device = HOST if asked is None else _index_of(asked) if type(asked) in (torch.device, str) else UNKNOWN
+    if device == UNKNOWN or (result := _unseen(func, args, options)) is NotImplemented:
+        return NotImplemented
+    site, direct, frame = sites.locate()
+    lifted = blame.lifting and asked is None and direct and site is not None and site.in_test
+    device = streams.current.device if lifted else device
+    (block,) = _fresh(result, device)
+    block.made, block.lifted = site, lifted
+    if site and site.coverage <= (device >= 0):
+        journal.covered(site, device >= 0)
+    from_data = func.__name__ == "tensor"
+    if device == HOST:
+        kind = "chosen" if asked is not None else "data" if from_data else "sizes"
+        block.roots, block.from_sizes = devices.new_root(kind, func.__name__, frame), kind == "sizes"
+        return result
+    driver.use(device)
+    block.stream = stream = streams.default_number(device)
+    if from_data and not lifted:  # a blocking copy
+        timeline.host_waits(timeline.snapshot(stream))
+    elif not lifted:
+        block.last_write = stream, timeline.launch(stream, True), site
+    block.written_at = block.depends_on = timeline.tick
+    environment.note_gpu_use()
+    return result
+
+
+def _device(func: Function, args: Any, kwargs: Any) -> Any:
+    if type(args[0]) in _TENSORS and args[0].is_cpu and (device := block_of(args[0]).device) >= 0:
+        return _device_object(device)
+    return NotImplemented
+
+
+_device_object = functools.cache(streams.as_device)
+
+
+@functools.cache
+def _table() -> dict[Any, Function]:
+    compute = functools.partial(functools.partial, _compute)
+    groups: dict[frozenset[str], Function] = {
+        _COMPUTED: compute(_READ_ALL, None),
+        _VIEWS: _view,
+        _PRODUCTS: compute(_READ_ALL, "matmul"),
+        _CONVOLUTIONS: compute(_READ_ALL, "conv"),
+        _IN_PLACE: compute(_WRITE, None),
+        _LIKE: functools.partial(_on_gpu_only, _READ_NONE),
+        _SELECTING: functools.partial(_on_gpu_only, _READ_SOME),
+        _CASTS: _cast,
+        _FACTORIES: _factory,
+        names("to type_as"): _to,
+        names("__getitem__"): _get_item,
+        names("__setitem__"): _set_item,
+    }
+    owners = torch, torch.Tensor, torch.nn.functional, torch.linalg
+    table = {
+        function: shortcut
+        for group, shortcut in groups.items()
+        for name in group
+        for owner in owners
+        if callable(function := getattr(owner, name, None))
+    }
+    del table[torch.nn.functional.unfold]  # Unlike the method, it is no view.
+    table[torch.nn.functional.embedding] = _embedding
+    table[torch.Tensor.device.__get__] = _device
+    for name in ("T", "mT"):
+        table[getattr(torch.Tensor, name).__get__] = _view
+    table[torch.where] = lambda func, args, kwargs: (
+        _compute(_READ_ALL, None, func, args, kwargs) if len(args) == 3 else NotImplemented
+    )
+    return table
+
+
+def _embedding(func: Function, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if len(args) != 2:
+        return NotImplemented
+    return _on_gpu_only(
+        _READ_SOME, lambda table, rows, **options: func(rows, table, **options), args[::-1], kwargs
+    )
+
+
+def _are_allowed() -> bool:
+    """`--verify` needs to know what each op did at a flagged line."""
+    settings = journal.settings
+    return not (settings.flagged or settings.synthesised or settings.variant)
+
+
+def for_function(func: Function) -> Function | None:
+    return _table().get(func) if _are_allowed() else None
+
+
+def note_crossing(step: Step, rounded: bool) -> None:
+    """An op has operands on two devices, or runs in TF32."""
+    global _crossed
+    if rounded or any(
+        each.tensor.requires_grad and each.block.device != step.device for each in step.operands
+    ):
+        _crossed = _crossed or torch.is_grad_enabled()
+
+
+def note_gradient(gradient: Any) -> None:
+    block = block_of(gradient)
+    if block.stream is None and _last_backward and _last_backward[0] == streams.default_number(block.device):
+        block.stream, block.last_write = _last_backward[0], _last_backward
+        block.size = gradient.untyped_storage().nbytes() if gradient.layout == torch.strided else 0
+
+
+@contextmanager
+def backward(outputs: Any) -> Iterator[None]:
+    """A pass that stays on one device and one stream runs unwatched, but for the program's own callbacks."""
+    global _last_backward
+    with torch._C.DisableTorchFunction():
+        found = {block_of(tensor).device for tensor in tensors_in(outputs)}
+    device = found.pop() if len(found) == 1 else UNKNOWN
+    plain = _are_allowed() and device != UNKNOWN and not (_crossed or timeline.concurrent or driver.forked)
+    mode = torch._C._get_dispatch_stack_at(0) if plain and _len_torch_dispatch_stack() == 1 else None
+    before = thread.unseen, thread.paused_mode
+    if not hasattr(mode, "is_gpulints"):
+        # Autograd has saved tensors that were made inside shortcuts.
+        thread.unseen, mode = UNKNOWN if timeline.used else HOST, None
+    else:
+        thread.unseen, thread.paused_mode = device, _pop_torch_dispatch_stack(None)
+    try:
+        yield
+    finally:
+        thread.unseen, thread.paused_mode = before
+        if mode is not None:
+            _push_on_torch_dispatch_stack(mode)
+        if mode is not None and device >= 0:
+            _last_backward = (
+                streams.default_number(device),
+                timeline.launch(streams.default_number(device), True),
+                sites.locate().site,
+            )
+
+
+def _suspend(change: int, function: Function, *args: Any, **kwargs: Any) -> Any:
+    global _suspended
+    result = function(*args, **kwargs)
+    _suspended += change
+    return result
+
+
+def install() -> None:
+    """Hooks on saved tensors, and forward-mode AD, hand the program tensors from the middle of a call."""
+    for owner, begin, end in (
+        (torch._C._autograd, "_push_saved_tensors_default_hooks", "_pop_saved_tensors_default_hooks"),
+        (torch._C, "_enter_dual_level", "_exit_dual_level"),
+    ):
+        hooks.wrap(owner, begin, functools.partial(_suspend, 1))
+        hooks.wrap(owner, end, functools.partial(_suspend, -1))
