@@ -8,7 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.linter
 	$(BIN)/gpulint --exit-zero examples
 
+# Many tests start the command, which is slow where Python may not write bytecode itself.
 test: $(VENV)/.development
+	$(BIN)/python -m compileall -q gpulint rules
 	$(BIN)/python -m pytest -m "not gpu"
 
 test-gpu: $(VENV)/.development

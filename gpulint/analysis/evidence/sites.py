@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from gpulint.analysis.model.frames import DEEPEST_CALL
 from gpulint.analysis.model.machine import Machine
-from gpulint.source.python import nodes
-from gpulint.source.python.syntax import LOOPS
+from gpulint.source.python import nodes, syntax
 from gpulint.source.text import Span
 
 
@@ -21,14 +20,16 @@ class Site(NamedTuple):
     def _is_in(self, block: list[nodes.Statement]) -> bool:
         return bool(block) and block[0].start <= self.span.start < block[-1].end
 
+    def _around(self) -> list[nodes.Node]:
+        return syntax.enclosing(self.holder, self.span.start, self.span.start + 1)
+
     def _arms(self) -> set[nodes.Node]:
         """The first statement of each arm of an `if` around it."""
-        branches = (node for node in _statements(self.holder.body) if isinstance(node, nodes.If))
+        branches = (node for node in self._around() if isinstance(node, nodes.If))
         return {arm[0] for node in branches for arm in (node.then, node.otherwise) if self._is_in(arm)}
 
     def _loops(self) -> set[nodes.Node]:
-        loops = (node for node in nodes.walk(self.holder.body) if isinstance(node, LOOPS))
-        return {loop for loop in loops if loop.start <= self.span.start < loop.end}
+        return {node for node in self._around() if isinstance(node, syntax.LOOPS)}
 
     def is_conditional(self) -> bool:
         return bool(self._arms())

@@ -65,8 +65,13 @@ def run(vm: Interpreter, plan: Plan | None = None) -> None:
     ]
     # Shared out evenly, so that the order of the definitions does not matter.
     vm.entry_budget = max(min(_STEPS_TO_SHARE // (len(planned) + 1), vm.entry_budget), _FEWEST_STEPS)
+    # What a program's own job has just run is tried with other arguments only for the sake of its devices.
+    already_run = set(vm.entered) if plan and vm.entered and vm.index.runs_a_job(vm.facts.path) else set()
     for definition in planned:
-        vm.activate(plan.get(definition.node.definition) if plan else None)
+        trackers = plan.get(definition.node.definition) if plan else None
+        if trackers and definition.node in already_run:
+            trackers = tuple(one for one in trackers if one.allows_summaries)
+        vm.activate(trackers)
         if isinstance(definition, Class):
             _run_class(vm, definition, plan)
         else:
