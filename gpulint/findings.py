@@ -77,6 +77,26 @@ class Finding:
         return strict or self.severity is not Severity.NOTE
 
 
+class Obstacle(str, Enum):
+    """Why the analysis could not follow some code, from what usually hides most to what hides least."""
+
+    CONFIGURATION = "configuration"  # a file of values that cannot be read
+    CLASS_NAME = "class name"  # a class or function chosen by a name that is not known
+    UNREADABLE = "unreadable"  # a module of the project that cannot be read or parsed
+    IMPORT = "import"  # a module that is not in the project
+    STEPS = "steps"
+    DEPTH = "depth"
+
+
+@dataclass(frozen=True, order=True)
+class BlindSpot:
+    """A place past which the analysis could not see."""
+
+    place: Place
+    obstacle: Obstacle
+    subject: str
+
+
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(
         findings, key=lambda it: (it.place.filename, it.place.cell, it.place.start, it.code, it.place)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeVar
 
+from gpulint.findings import Obstacle
 from gpulint.index import index_of
 from gpulint.source.project import Project
 from gpulint.source.text import Span
@@ -18,6 +19,14 @@ class OpenQuestion(NamedTuple):
     """An event: whether a definition of the checked file has a fault depends on its callers."""
 
     definition: str
+
+
+class Unfollowed(NamedTuple):
+    """An event: the analysis stopped at `span`, which may be in any file, a configuration's too."""
+
+    span: Span
+    obstacle: Obstacle
+    subject: str  # the module, function or class name; for a configuration, what is wrong with it
 
 
 class Facts:
