@@ -63,7 +63,7 @@ class Use(NamedTuple):
 def uses_of_variable(vm: Machine, name: str, span: Span) -> list[Use] | None:
     """In written order. `None` unless the variable at `span` is local to a function."""
     function = function_at(vm, span)
-    if function is None or vm.uses(function, ".locals .vars"):
+    if function is None or vm.uses(function, ".locals"):
         return None
     if any(isinstance(one, nodes.Declare) and name in one.names for one in nodes.walk(function)):
         return None

@@ -9,13 +9,15 @@ from __future__ import annotations
 import sys
 
 from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.buffers import Buffer
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
-from gpulint.analysis.domains.ordering.syntax import function_at
+from gpulint.analysis.domains.ordering.syntax import function_at, statement_at
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.values import Call, External, Opaque, Value, leaves
+from gpulint.analysis.model.values import Call, External, Function, Opaque, Value, leaves, noted
 from gpulint.knowledge import table
 from gpulint.source.python import nodes
+from gpulint.source.text import Span
 
 _MODELLED = frozenset({"torch", "numpy", "cupy", "numba", *sys.stdlib_module_names})
 
@@ -36,10 +38,38 @@ class UnfollowedCalls(HazardTracker):
         timeline = self.timeline
         is_unmodelled = call is self._escaped and timeline.time == self._began
         if is_unmodelled and (timeline.current.switch or not timeline.is_plain) and _may_compute(call):
-            function = function_at(self.vm, call.span)
-            if function and self.vm.uses(function, table("ordering")["streams"]["waiting"]):
+            function = self._ordering_function(call.span)
+            is_question = isinstance(statement_at(self.vm, call.span), nodes.If | nodes.While | nodes.Assert)
+            if function and not is_question:
                 self._queue(call, result, function)
         return result
+
+    def function_left(self, function: Function, result: Value) -> Value:
+        """A call in the block itself, which was followed only so far that its result is unknown."""
+        current, call = self.timeline.current, self.vm.frame.call
+        if not current.switch or not call or not call.node or not isinstance(result, Opaque):
+            return result
+        given = [one for value in call.values() for one in leaves(value)]
+        if (
+            result in given
+            or result.owner
+            or self.memory.is_host(result)
+            or not all(isinstance(note, Buffer) and note.storage.born for note in result.notes)
+        ):
+            return result
+        ordering = self._ordering_function(current.switch)
+        if ordering and ordering is function_at(self.vm, call.span) and not self.memory.is_tensor(result):
+            result = noted(result, made := Buffer(self.vm.storage(call.span)))
+            self.memory.tensors.add(made.storage)
+            with self.vm.inside(self.vm.frame.caller or self.vm.frame):
+                self.hazards.submit(Work(Kind.UNFOLLOWED, current.lane, call.span), [], [made])
+        return result
+
+    def _ordering_function(self, span: Span) -> nodes.Function | None:
+        function = function_at(self.vm, span)
+        return (
+            function if function and self.vm.uses(function, table("ordering")["streams"]["waiting"]) else None
+        )
 
     def _queue(self, call: Call, result: Value, function: nodes.Function) -> None:
         memory, current, span = self.memory, self.timeline.current, call.span
