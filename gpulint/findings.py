@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 
 class Severity(str, Enum):
@@ -83,18 +84,27 @@ class Obstacle(str, Enum):
     CONFIGURATION = "configuration"  # a file of values that cannot be read
     CLASS_NAME = "class name"  # a class or function chosen by a name that is not known
     UNREADABLE = "unreadable"  # a module of the project that cannot be read or parsed
-    IMPORT = "import"  # a module that is not in the project
+    IMPORT = "import"  # a module of the project that is not found
     STEPS = "steps"
     DEPTH = "depth"
+    LIBRARY = "library"  # another library, which is given tensors
 
 
-@dataclass(frozen=True, order=True)
-class BlindSpot:
-    """A place past which the analysis could not see."""
+class BlindSpot(NamedTuple):
+    """A place past which the analysis could not see. It is flat, as a cached run loads thousands."""
 
-    place: Place
+    filename: str
+    cell: int
+    row: int
+    column: int
     obstacle: Obstacle
     subject: str
+    folder: str = ""  # as a source root, it would help
+
+    @property
+    def place(self) -> Place:
+        at = Position(self.row, self.column)
+        return Place(self.filename, at, at, cell=self.cell)
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:

@@ -27,6 +27,7 @@ class Unfollowed(NamedTuple):
     span: Span
     obstacle: Obstacle
     subject: str  # the module, function or class name; for a configuration, what is wrong with it
+    folder: str = ""  # as a source root, it would help
 
 
 class Facts:

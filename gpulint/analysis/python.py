@@ -12,6 +12,7 @@ from gpulint.analysis.facts import Facts
 from gpulint.analysis.interpret import entries
 from gpulint.analysis.interpret.interpreter import Interpreter
 from gpulint.analysis.model.tracker import Tracker
+from gpulint.analysis.unfollowed import note_lost_imports
 from gpulint.index import MAIN, TOP_LEVEL
 from gpulint.knowledge import table
 from gpulint.source.python.limits import check_limits
@@ -24,6 +25,8 @@ def analyse_python(facts: Facts) -> None:
     project, path = facts.project, facts.path
     check_limits(project.text(path).text)
     plan = _plan(facts)
+    if plan != {TOP_LEVEL: ()}:
+        note_lost_imports(facts)
     if plan[TOP_LEVEL]:
         entries.run(Interpreter(facts, project.derived(lowered, path), plan[TOP_LEVEL]), plan)
     elif not facts.index.is_parsed(path):

@@ -45,8 +45,8 @@ _VERIFY_FLAGS = (
 )
 _EXCLUSIVE_FLAGS = {
     "verify": ("fix", "diff", "stdin-filename", "write-baseline"),
-    "write-baseline": ("fix", "diff", "stdin-filename", "statistics", "output-file"),
-    "diff": ("statistics",),
+    "write-baseline": ("fix", "diff", "stdin-filename", "statistics", "output-file", "show-unfollowed"),
+    "diff": ("statistics", "show-unfollowed"),
 }
 
 
@@ -201,6 +201,7 @@ def _parser() -> Parser:
     add("--output-format", choices=FORMATS, default="full", metavar="FORMAT", help=f"{', '.join(FORMATS)}")
     add("-o", "--output-file", metavar="FILE", help="write the findings here")
     add("--statistics", action="store_true", help="count the findings of each rule")
+    add("--show-unfollowed", action="store_true", help="list where the analysis could not follow, and why")
     add("-q", "--quiet", action="store_true", help="no progress and no summary")
     add("--exit-zero", action="store_true", help="exit 0 even with findings")
 

@@ -159,11 +159,33 @@ class _Run:
             colour = not flags.output_file and terminal.wants_colour(stream)
             context = Context(self.linter.source, self.linter.fails, colour)
             self._output(report.render(flags.output_format, findings, context), stream)
-        self._remark(_summary(findings, len(self.files), self.linter.baselined, self.linter.minor))
+        if flags.show_unfollowed:
+            from gpulint.report import unfollowed
+
+            terminal.write(unfollowed.render(self.linter.blind_spots), sys.stderr)
+        self._remark(self._summary(findings))
         self._remark_on_fixes(findings)
         if findings:
             self._hint(f"`gpulint explain {findings[0].code}` shows a rule's reasons and an example.")
         return int(not flags.exit_zero and any(map(self.linter.fails, findings)))
+
+    def _summary(self, findings: list[Finding]) -> str:
+        if not self.files:
+            return (
+                "No files to check: found no Python, notebook, CUDA or C++ that is not excluded or ignored."
+            )
+        linter, counts = self.linter, Counter(finding.severity for finding in findings)
+        found = ", ".join(_counted(counts[one], one.value) for one in Severity if counts[one])
+        verdicts = Counter(finding.verification.verdict for finding in findings if finding.verification)
+        asides = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
+        asides += [f"{linter.baselined} in the baseline"] if linter.baselined else []
+        asides += [f"{linter.minor} more with --strict"] if linter.minor else []
+        aside = f" ({', '.join(asides)})" if asides else ""
+        summary = f"Checked {_counted(len(self.files), 'file')}: {found or 'no findings'}{aside}."
+        if places := len({spot[:4] for spot in linter.blind_spots}):
+            advice = "" if self.flags.show_unfollowed else "; see --show-unfollowed"
+            summary += f" Could not follow the code at {_counted(places, 'place')}{advice}."
+        return summary
 
     def _output(self, content: str | bytes, stream: TextIO) -> None:
         if not self.flags.output_file:
@@ -206,16 +228,3 @@ def _counted(count: int, noun: str) -> str:
 def _fixes(changes: dict[str, Change]) -> str:
     fixes = sum(len(change.fixes) for change in changes.values())
     return f"{_counted(fixes, 'finding')} in {_counted(len(changes), 'file')}"
-
-
-def _summary(findings: list[Finding], files: int, baselined: int, minor: int) -> str:
-    if not files:
-        return "No files to check: found no Python, notebook, CUDA or C++ that is not excluded or ignored."
-    counts = Counter(finding.severity for finding in findings)
-    found = ", ".join(_counted(counts[severity], severity.value) for severity in Severity if counts[severity])
-    verdicts = Counter(finding.verification.verdict for finding in findings if finding.verification)
-    asides = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
-    asides += [f"{baselined} in the baseline"] if baselined else []
-    asides += [f"{minor} more with --strict"] if minor else []
-    aside = f" ({', '.join(asides)})" if asides else ""
-    return f"Checked {_counted(files, 'file')}: {found or 'no findings'}{aside}."

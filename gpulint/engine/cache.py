@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gpulint.engine.outcome import Candidate, Outcome
 from gpulint.engine.pages import rules_folder
-from gpulint.findings import Edit, Finding, Fix, Place, Position, Severity
+from gpulint.findings import BlindSpot, Edit, Finding, Fix, Obstacle, Place, Position, Severity
 from gpulint.source.project import Project, evidence_of
 from gpulint.source.store import digest
 from gpulint.source.text import Span
@@ -74,8 +74,11 @@ def load(path: str, project: Project, target: Target) -> Result | None:
     if not stored:
         return None
     try:
-        candidates, callers, *rest = stored
-        result = Result(Outcome(tuple(map(_candidate, candidates)), True, tuple(callers)), *rest).compact()
+        candidates, callers, spots, *rest = stored
+        outcome = Outcome(
+            tuple(map(_candidate, candidates)), True, tuple(callers), tuple(map(_blind_spot, spots))
+        )
+        result = Result(outcome, *rest).compact()
         if not result.holds(project, target):
             return None
     except (ValueError, TypeError, IndexError):
@@ -88,7 +91,7 @@ def load(path: str, project: Project, target: Target) -> Result | None:
 def save(path: str, project: Project, target: Target, result: Result) -> None:
     if project.store and result.outcome.reproducible:
         candidates = [[_plain_finding(finding), *rest] for finding, *rest in result.outcome.candidates]
-        project.store.save(_key(path, project, target), [candidates, result.outcome.callers, *result[1:]])
+        project.store.save(_key(path, project, target), [candidates, *result.outcome[2:], *result[1:]])
 
 
 def _key(path: str, project: Project, target: Target) -> str:
@@ -118,6 +121,11 @@ def _plain_finding(finding: Any) -> list[Any]:
 
 def _plain_range(item: Place | Edit) -> list[list[int]]:
     return [[item.start.row, item.start.column], [item.end.row, item.end.column]]
+
+
+def _blind_spot(plain: list[Any]) -> BlindSpot:
+    filename, cell, row, column, obstacle, *rest = plain
+    return BlindSpot(filename, cell, row, column, Obstacle(obstacle), *rest)
 
 
 def _candidate(plain: list[Any]) -> Candidate:

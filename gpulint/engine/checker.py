@@ -6,10 +6,10 @@ import os
 import traceback
 from collections.abc import Sequence
 
-from gpulint.analysis.facts import OpenQuestion
+from gpulint.analysis.facts import OpenQuestion, Unfollowed
 from gpulint.analysis.run import analyse
 from gpulint.engine.outcome import Candidate, Outcome, not_analysed, settle
-from gpulint.findings import Edit, Finding, Fix, Place, Severity
+from gpulint.findings import BlindSpot, Edit, Finding, Fix, Place, Severity
 from gpulint.rule import Diagnostic, Label, Rewrite, Rule
 from gpulint.source.outline import outline
 from gpulint.source.project import Project
@@ -51,7 +51,17 @@ def examine(path: str, project: Project, target: Target, rules: Sequence[Rule]) 
                     candidates.append(Candidate(finding, origin, rule.strict_only, is_minor))
         except Exception as error:
             failures.append(_failure(path, f"rule {rule.code}", error)._replace(broken_rule=rule.code))
-    return Outcome((*candidates, *failures), not failures, callers)
+    spots = {_blind_spot(one, project) for one in facts.of(Unfollowed)}
+    return Outcome((*candidates, *failures), not failures, callers, tuple(sorted(spots)))
+
+
+def _blind_spot(event: Unfollowed, project: Project) -> BlindSpot:
+    path, start, _ = event.span
+    try:
+        place = project.text(path).place(start, start)
+    except SourceError:
+        return BlindSpot(path, 0, 1, 1, *event[1:])
+    return BlindSpot(path, place.cell, place.start.row, place.start.column, *event[1:])
 
 
 def _refusal(path: str, project: Project, error: SourceError) -> Candidate:

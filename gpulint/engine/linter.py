@@ -14,7 +14,7 @@ from gpulint.engine.merge import merged
 from gpulint.engine.outcome import Candidate, Outcome, settle
 from gpulint.engine.settings import Options, Settings
 from gpulint.engine.suppressions import Suppressions
-from gpulint.findings import Finding, Place, Severity, in_order
+from gpulint.findings import BlindSpot, Finding, Place, Severity, in_order
 from gpulint.source.files import read_bytes
 from gpulint.source.text import SourceError, SourceText
 
@@ -31,6 +31,7 @@ class Linter:
         self.configurations = Configurations(options)
         self.baselined = 0  # how many findings a baseline hid in the last check
         self.minor = 0  # and how many more `--strict` would have shown
+        self.blind_spots: set[BlindSpot] = set()  # what could not be followed from its files
         self._silenced: list[Finding] = []
         self._examiner = Examiner(options, self.overlays)
         self._baselines: dict[str, Baseline] = {}
@@ -79,6 +80,7 @@ class Linter:
         selected = {path: _selected(outcome, settings[path]) for path, outcome in outcomes.items()}
         reporting = {home: selected[home] for home in homes if not self.configurations.excludes(home)}
         self.baselined = self.minor = 0
+        self.blind_spots = {spot for path in files for spot in outcomes[path].blind_spots}
         findings = []
         for path in files:
             found = settle(path, selected[path], self._seen_from(path, selected[path], reporting))

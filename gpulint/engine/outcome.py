@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpulint.findings import Finding, Place, Position, Severity, in_order
+from gpulint.findings import BlindSpot, Finding, Place, Position, Severity, in_order
 from gpulint.source.text import Span
 
 
@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     candidates: tuple[Candidate, ...] = ()
     reproducible: bool = True  # false after a failure of gpulint's own, which is never cached
     callers: tuple[str, ...] = ()  # files that may show a fault of this one; it then reports that for them
+    blind_spots: tuple[BlindSpot, ...] = ()
 
     @property
     def neighbours(self) -> set[str]:

@@ -15,6 +15,7 @@ from gpulint.index import extensions
 from gpulint.index.callgraph import Caller, CallGraph
 from gpulint.index.data import DataCode
 from gpulint.index.effects import Effects
+from gpulint.index.lost_imports import LostImport, lost_imports
 from gpulint.index.modules import Modules, Symbol
 from gpulint.index.packaging import Packaging
 from gpulint.index.reach import Reach, Reachability
@@ -162,6 +163,10 @@ class Index:
     def imported(self, path: str) -> tuple[str, ...]:
         """The project files that a file's imports run, wherever those stand in it."""
         return self._modules.imported(path)
+
+    @_question
+    def lost_imports(self, path: str) -> list[LostImport]:
+        return list(lost_imports(self._modules, path))
 
     @_question
     def imports_any(self, libraries: str) -> bool:

@@ -52,7 +52,7 @@ class Modules:
         self.features = cache(self._features)
         self.importers = cache(self._importers)
         self.imported = cache(self._imported)
-        self._resolver = cache(lambda path: imports.Resolver(project, path, source_roots))
+        self.resolver = cache(lambda path: imports.Resolver(project, path, source_roots))
         self._imported_words = cache(lambda path: imported_words(project.text_or_empty(path)))
         self._listed = cache(lambda: frozenset(project.files(*SUFFIXES)))
 
@@ -81,7 +81,7 @@ class Modules:
 
     def _imported(self, path: str) -> tuple[str, ...]:
         """The project files that a file's imports run, wherever those stand in it."""
-        files = self._resolver(path).files
+        files = self.resolver(path).files
         found = (
             files(one.module, one.level, [one.name] * bool(one.name)) for one in self.record(path).imports
         )
@@ -118,7 +118,7 @@ class Modules:
                 yield from self._through(path, one, [name, *rest], seen)
 
     def _through(self, path: str, one: Import, names: list[str], seen: frozenset[Symbol]) -> Iterator[Symbol]:
-        resolver, parts = self._resolver(path), [part for part in one.module.split(".") if part]
+        resolver, parts = self.resolver(path), [part for part in one.module.split(".") if part]
         location = resolver.relative(one.level) if one.level else resolver.top_level(parts[0])
         spelt = [*parts, *names]
         for part in parts[not one.level :]:

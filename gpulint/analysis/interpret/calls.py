@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from gpulint.analysis.facts import Unfollowed
 from gpulint.analysis.interpret import contracts, decorators, external_calls, instances, summaries
 from gpulint.analysis.model import classes, containers
 from gpulint.analysis.model.frames import DEEPEST_CALL, Frame
@@ -29,6 +30,7 @@ from gpulint.analysis.model.values import (
 )
 from gpulint.analysis.torch import layers
 from gpulint.analysis.torch.type_inference import annotated, evidence_in, may_redirect
+from gpulint.findings import Obstacle
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -94,6 +96,8 @@ def run_function(
     # The wrappers that one decorator makes share their node, but not their scope.
     running = (frame.function for frame in caller.stack() if frame.function and frame.function.node is node)
     if too_far or any(one.scope is function.scope for one in running):
+        if too_far:
+            _note_limit(vm, function, call)
         guessed = external_calls.unknown(vm, UNKNOWN, call)
         return Opaque() if may_redirect(vm, function) else guessed
     if not on_yield and contracts.is_unrelated(vm, function, call):
@@ -117,6 +121,15 @@ def run_function(
     vm.store.forget(mark, frame.scope.cells)
     vm.frame = caller
     return external_calls.guess(vm, UNKNOWN, call) if result is UNKNOWN else result
+
+
+def _note_limit(vm: Machine, function: Function, call: Call) -> None:
+    if vm.frame.depth >= DEEPEST_CALL:
+        vm.facts.add(Unfollowed(call.span, Obstacle.DEPTH, function.node.definition or function.node.name))
+    else:
+        under_way = [frame.function.node for frame in vm.frame.stack() if frame.function]
+        entry = under_way[-1].definition if under_way and not vm.is_script_run else "<module>"
+        vm.facts.add(Unfollowed(call.span, Obstacle.STEPS, entry))
 
 
 def _bind(vm: Machine, function: Function, call: Call) -> None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cache
 
+from gpulint.analysis.facts import Unfollowed
 from gpulint.analysis.interpret import stdlib
 from gpulint.analysis.model import classes, container_methods
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind, symbolic
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.names import resolver
 from gpulint.analysis.model.values import (
     UNKNOWN,
     Call,
@@ -44,8 +47,10 @@ from gpulint.analysis.torch.type_inference import (
     library_tensor,
     may_redirect,
 )
+from gpulint.findings import Obstacle
 from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import METHOD
+from gpulint.source.python.imports import ALWAYS_FOREIGN
 
 _CONTAINER_METHODS = frozenset({"get", "pop", "values", "items", "copy", "buffers", "float", "half"})
 _CASTS = frozenset({"float", "half", "double", "bfloat16"})
@@ -90,7 +95,26 @@ def _named(vm: Machine, callee: External, call: Call) -> Value:
     if result is None:
         modules.escape(vm, call.values())
         vm.notify("escaped", call)
+        _note_library(vm, call)
     return result or External(f"{call.name}()", callee, call)
+
+
+def _note_library(vm: Machine, call: Call) -> None:
+    name = call.name.partition(".")[0].rstrip("()")
+    if name in sys.stdlib_module_names or name in ALWAYS_FOREIGN:
+        return
+    given = (leaf for value in call.values() for leaf in leaves(value))
+    path = call.span.path
+    if not any(map(_is_tensor_or_module, given)) or resolver(vm, path).top_level(name):
+        return
+    if not any(one.module == name for one in vm.index.lost_imports(path)):
+        vm.facts.add(Unfollowed(call.span, Obstacle.LIBRARY, name))
+
+
+def _is_tensor_or_module(value: Value) -> bool:
+    if isinstance(value, Opaque):
+        return value.likely_tensor
+    return isinstance(value, Tensor) or (isinstance(value, Instance) and value.is_module)
 
 
 def _tensor_model(vm: Machine, call: Call) -> Value | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpulint.source.project import Project
 
 # Known from the tables, even in a project that holds their source.
-_ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
+ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
 
 
 class Location(NamedTuple):
@@ -26,7 +26,7 @@ class Resolver:
         self._roots = (*source_roots, *project.derived(_search_path, self._folder))
 
     def top_level(self, name: str) -> Location | None:
-        if name in _ALWAYS_FOREIGN:
+        if name in ALWAYS_FOREIGN:
             return None
         found = [location for root in self._roots if (location := child(self._project, root, name))]
         return next((location for location in found if location.file), found[0] if found else None)
