@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpulint.analysis.evidence.costs import Costs
-from gpulint.analysis.evidence.parameters import Parameters
+from gpulint.analysis.evidence.parameters import Parameters, is_private
 from gpulint.analysis.evidence.sites import Site, sites_of
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, DeviceKind, DeviceSymbol, SymbolKind
@@ -28,6 +28,7 @@ class Sighting(NamedTuple):
     entry: Entry
     sites: tuple[Site, ...]  # the place, then the calls that led to it
     in_step: bool
+    in_setup: bool
     loops: tuple[Span, ...]  # those with more than a few passes, outermost first
 
 
@@ -37,7 +38,9 @@ class Judge(Tracker):
     def sighting(self, span: Span) -> Sighting:
         vm = self.vm
         loops = tuple(loop.span for loop in vm.loops if not _is_short(loop.node))
-        return Sighting(vm.tracker(Parameters).entry, sites_of(vm, span), vm.frame.in_step, loops)
+        return Sighting(
+            vm.tracker(Parameters).entry, sites_of(vm, span), vm.frame.in_step, vm.frame.in_setup, loops
+        )
 
     def strength(self, device: Device) -> int:
         """`Device.strength`, corrected by all that the project shows; 0 for what stays on the host."""
@@ -61,6 +64,8 @@ class Judge(Tracker):
         is_contract = self._role is not Role.TEST and not self._serves_data(entry)
         if strength == SymbolKind.ARGUMENT:
             is_contract = is_contract and self._takes_any_tensor(entry, adapts)
+        elif strength == SymbolKind.INPUT:
+            is_contract = is_contract and not self.vm.tracker(Parameters).is_unused_option(symbol)
         return Grade(Evidence.CONTRACT if is_contract else Evidence.LATENT, _assumption(symbol))
 
     def cost(self, sighting: Sighting, beside: str = "") -> Cost:
@@ -124,7 +129,14 @@ class Judge(Tracker):
         """A library's function must; a method of a plain class is mostly meant for what its class holds."""
         reach, owner = self._reach(entry.definition), entry.function.owner if entry.function else None
         is_plain_method = owner is not None and not classes.is_module(self.vm, owner)
-        return reach.is_shipped and (adapts or (reach.in_library and not is_plain_method))
+        if not reach.is_shipped or adapts:
+            return reach.is_shipped
+        # The file's own calls of a private function have been followed, and speak for themselves.
+        path, is_hidden = self.vm.facts.path, entry.node is not None and is_private(entry.node)
+        is_shared = not is_hidden or any(
+            one.symbol.path != path for one in self.vm.index.callers(path, entry.definition)
+        )
+        return reach.in_library and is_shared and not is_plain_method
 
     def _reach(self, definition: str) -> Reach:
         return self.vm.index.reached(self.vm.facts.path, definition)

@@ -64,11 +64,16 @@ class Parameters(Tracker):
             return None
         if is_private(function) and not asked and passed and passed <= {DeviceKind.HOST, DeviceKind.UNKNOWN}:
             return None
-        # The function takes its device from elsewhere, and this option never meets what is there.
-        is_optional = any(one.name == symbol.name and one.default for one in function.parameters[2:])
-        if asked and is_optional and symbol not in asked and symbol not in self._combined:
-            return None
+        if asked and self.is_unused_option(symbol):
+            return None  # the function takes its device from elsewhere
         return SymbolKind.CHOSEN if asked else SymbolKind.ARGUMENT
+
+    def is_unused_option(self, symbol: DeviceSymbol) -> bool:
+        """Whether a later, optional parameter is never asked for its device, and meets no other."""
+        function = symbol.function
+        if function is None or symbol in self._asked_for_device[function] or symbol in self._combined:
+            return False
+        return any(one.name == symbol.name and one.default for one in function.parameters[2:])
 
     def runs_only_in_setup(self, function: nodes.Function | None, below: int = 0) -> bool:
         """Whether all the file's calls of a function come from constructors, before a module is moved."""

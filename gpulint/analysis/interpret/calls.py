@@ -17,6 +17,7 @@ from gpulint.analysis.model.values import (
     Call,
     Class,
     Constant,
+    External,
     Function,
     Instance,
     Mapping,
@@ -25,6 +26,7 @@ from gpulint.analysis.model.values import (
     Pending,
     Scope,
     Sequence,
+    Tensor,
     Value,
     sequence,
 )
@@ -150,6 +152,9 @@ def _bind(vm: Machine, function: Function, call: Call) -> None:
         value = Opaque() if value is UNKNOWN else value
         if parameter.annotation and isinstance(value, Opaque):
             value = annotated(vm, value, parameter.annotation)
+        elif parameter.annotation and isinstance(value, Tensor) and value.guessed:
+            declared = annotated(vm, Opaque(), parameter.annotation)
+            value = declared if isinstance(declared, External) else value  # an array after all
         cells[parameter.name] = value
 
 

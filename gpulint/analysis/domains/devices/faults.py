@@ -123,6 +123,8 @@ def _raises(mix: Mix, strength: int) -> bool:
         # On one path only, it is an option to offload, whose other half is elsewhere.
         return strength >= SymbolKind.MODULE and event.host.guards is None
     if mix.is_module_state or kinds & _RIGHTLY_ON_HOST:
+        if mix.seen.in_setup and event.other.symbol:
+            return False  # a constructor tries its layers out before anything has moved
         is_made_in_forward = strength == SymbolKind.INPUT and kinds == {OriginKind.LAYER}
         return strength >= SymbolKind.MODULE or event.other.is_given or is_made_in_forward
     # A function that mixes its arguments with other data may be meant for the host.
