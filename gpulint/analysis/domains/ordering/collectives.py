@@ -10,7 +10,12 @@ from gpulint.analysis.domains.ordering.buffers import Buffer, attach, end_of, he
 from gpulint.analysis.domains.ordering.events import Act, BusyBuffer, Touch
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
-from gpulint.analysis.domains.ordering.syntax import asks_about_a_tensor, is_a_statement, variables_in
+from gpulint.analysis.domains.ordering.syntax import (
+    asks_about_a_tensor,
+    is_a_statement,
+    statement_at,
+    variables_in,
+)
 from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, Kind, Lane, Work
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
@@ -150,15 +155,11 @@ class Collectives(HazardTracker):
     def _is_overwritten(self, call: Call) -> bool:
         """Whether the handle goes into a variable that its loop never reads."""
         loop = self.vm.loops[-1] if self.vm.loops else None
-        if loop is None or loop.frame is not self.vm.frame:
+        statement = statement_at(self.vm, call.span) if loop and loop.frame is self.vm.frame else None
+        if not loop or not isinstance(statement, nodes.Assign) or statement.value is not call.node:
             return False
-        inside = list(nodes.walk(loop.node))
-        for node in inside:
-            if isinstance(node, nodes.Assign) and node.value is call.node:
-                path = nodes.path_of(node.targets[0])
-                uses = sum(isinstance(one, nodes.Expression) and nodes.path_of(one) == path for one in inside)
-                return uses == 1 and isinstance(node.targets[0], nodes.Name)
-        return False
+        names = [one.name for one in nodes.walk(loop.node) if isinstance(one, nodes.Name)]
+        return names.count(nodes.path_of(statement.targets[0])) == 1
 
     def _wait(self, works: frozenset[Work]) -> None:
         """One handle stands for all that a loop has put into a container."""
@@ -232,21 +233,17 @@ class Collectives(HazardTracker):
 
     def _report_lost(self, function: Function, reachable: frozenset[Work]) -> None:
         """A function that returns without the handle leaves its caller no way to wait."""
-        sites = {work.span for work in reachable | self._kept}
+        sites = {work.span for work in reachable | self._kept} | {span for span, _ in self.timeline.awaited}
         for work, writes in self._started.items():
             if (
                 writes
                 and work.run == self.timeline.run
                 and work.span not in sites
                 and not self.timeline.follows(MAIN, work)
-                and self._is_unawaited(work)
             ):
                 later = Touch(end_of(function), Act.HANDS_OVER)
                 assumption = Assumption("wait_on_device", within=function.node, unawaited=(work.span, MAIN))
                 self.hazards.add(BusyBuffer(work.touch(Act.WRITES), later), work.span, assumption)
-
-    def _is_unawaited(self, work: Work) -> bool:
-        return not any(span == work.span for span, waiter in self.timeline.awaited)
 
 
 def _row(name: str) -> list[str]:

@@ -49,15 +49,12 @@ class Assumption:
     joined: Span | None = None  # that the work begun there is joined, and no function only forks or joins
 
 
-class Hazards(Tracker):
-    def __init__(self, vm: Machine) -> None:
-        super().__init__(vm)
-        self.entry = Entry(None)
-        self._found: list[tuple[Hashable, Hashable, Assumption | None]] = []
-        self.racing: set[Hashable] = set()  # the streams whose work something uses too early
-        self.unforked: set[Lane] = set()  # and those that start too early
-        self.places: set[Span] = set()  # of the hazards that stand, with the calls that lead there
-        self._called: set[nodes.Function] = set()
+class HazardTracker(Tracker):
+    """A tracker that queues work or waits for it."""
+
+    @cached_property
+    def hazards(self) -> Hazards:
+        return self.vm.tracker(Hazards)
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -66,6 +63,17 @@ class Hazards(Tracker):
     @cached_property
     def memory(self) -> Memory:
         return self.vm.tracker(Memory)
+
+
+class Hazards(HazardTracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self.entry = Entry(None)
+        self._found: list[tuple[Hashable, Hashable, Assumption | None]] = []
+        self.racing: set[Hashable] = set()  # the streams whose work something uses too early
+        self.unforked: set[Lane] = set()  # and those that start too early
+        self.places: set[Span] = set()  # of the hazards that stand, with the calls that lead there
+        self._called: set[nodes.Function] = set()
 
     def entry_started(self, entry: Entry) -> None:
         self.entry = entry
@@ -220,7 +228,7 @@ class Hazards(Tracker):
             return False
         if lane and lane.attribute and self.importers_use(f".{lane.attribute}"):
             return False
-        words = table("ordering")["callers"].get(assumption.callers)
+        words = assumption.callers and table("ordering")["callers"][assumption.callers]
         return not (words and self.importers_use(words, assumption.function or assumption.within))
 
     def importers_use(self, words: str, callee: nodes.Function | None = None) -> bool:
@@ -238,22 +246,6 @@ class Hazards(Tracker):
 
     def _ordered_here(self, assumption: Assumption) -> set[Hashable]:
         return self.timeline.have_waited if assumption.unawaited else self.timeline.were_awaited
-
-
-class HazardTracker(Tracker):
-    """A tracker that queues work or waits for it."""
-
-    @cached_property
-    def hazards(self) -> Hazards:
-        return self.vm.tracker(Hazards)
-
-    @cached_property
-    def timeline(self) -> Timeline:
-        return self.hazards.timeline
-
-    @cached_property
-    def memory(self) -> Memory:
-        return self.hazards.memory
 
 
 def _key(touch: Touch) -> Span:

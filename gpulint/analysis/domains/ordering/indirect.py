@@ -46,13 +46,11 @@ class Indirect(HazardTracker):
         self._backward_hooks = {}
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
-        if not isinstance(callee, Function) or callee in self._bare:
+        if not isinstance(callee, Function) or callee in self._bare or not self._walks_containers(callee):
             return None
-        if self._walks_containers(callee):
-            # The core follows no recursion; to it, a copy of the function is another.
-            self._bare.add(inner := replace(callee, node=copy(callee.node), wrapper=None))
-            return self.vm.call(inner, call)
-        return None
+        # The core follows no recursion; to it, a copy of the function is another.
+        self._bare.add(inner := replace(callee, node=copy(callee.node), wrapper=None))
+        return self.vm.call(inner, call)
 
     def _walks_containers(self, function: Function) -> bool:
         """Whether a function that moves or records tensors is calling itself, for the first time."""

@@ -184,7 +184,8 @@ class Streams(HazardTracker):
             self._attributes[path] = {
                 target.name
                 for node in nodes.walk(body, nodes.Statement)
-                if isinstance(node, nodes.Assign) and _makes_a_stream(node.value)
+                if isinstance(node, nodes.Assign) and isinstance(node.value, nodes.Call)
+                if getattr(node.value.callee, "name", "") == "Stream"
                 for target in node.targets
                 if isinstance(target, nodes.Attribute)
             }
@@ -308,10 +309,6 @@ _OTHER_HARDWARE = ("torch.mps.", "torch.cpu.")
 _STREAMS = ("torch.Stream()", "torch.cuda.Stream()")
 _MODELLED = ("cupy.", "numba.", "torch.cuda.", "onnxruntime.")
 _ORDER_NOTHING = ("record_event", "record_stream", "execute_async", "execute_async_v2", "execute_async_v3")
-
-
-def _makes_a_stream(node: nodes.Expression | None) -> bool:
-    return isinstance(node, nodes.Call) and getattr(node.callee, "name", "") == "Stream"
 
 
 def _is_handle(value: Value) -> bool:

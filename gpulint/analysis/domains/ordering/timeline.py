@@ -116,9 +116,7 @@ class Timeline(Tracker):
         self.earlier: Work | None = None
         self.is_plain = True  # so far all work is in order on one stream
         self.awaited: set[tuple[Span, Hashable]] = set()  # where work began, and who has waited for it
-        self.host_waits: list[
-            tuple[int, bool, int]
-        ] = []  # when, whether explicit, the innermost loop's birth
+        self.host_waits: list[tuple[int, bool, int]] = []  # when, whether explicit, and its loop's birth
         self.have_waited: set[Hashable] = set()  # the streams that wait for another, anywhere
         self.were_awaited: set[Hashable] = set()
         self.last_wait: dict[Lane, int] = {}  # the step of each lane's

@@ -55,9 +55,7 @@ class Untyped(HazardTracker):
 
     def called(self, call: Call, result: Value) -> Value:
         receiver, name = call.receiver, last_name(call)
-        if call.name.startswith(METHOD) or call.name.startswith(("cupy.", "numba.")):
-            return result
-        if name == "save_for_backward":
+        if call.name.startswith((METHOD, "cupy.", "numba.")) or name == "save_for_backward":
             return result
         if call.name in knowledge.operations() or call.name in knowledge.factories():
             return result
