@@ -115,6 +115,10 @@ class Index:
         return {one.name: self._effects.of(one) for one in self._modules.symbols(path)}
 
     @_question
+    def only_forwards(self, path: str, name: str) -> bool:
+        return self._effects.only_forwards(Symbol(path, name))
+
+    @_question
     def callers(self, path: str, name: str) -> list[Caller]:
         """Where a definition is called or passed on. A method is known by its name alone."""
         return self._graph.callers(Symbol(path, name))

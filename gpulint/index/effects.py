@@ -8,7 +8,7 @@ from functools import cache, reduce
 from operator import or_
 
 from gpulint.index.modules import Modules, Symbol
-from gpulint.index.records import FORWARDS_DEVICE, PLACED, TOP_LEVEL, Definition
+from gpulint.index.records import CALLED, DECORATES, FORWARDS_DEVICE, PLACED, TOP_LEVEL, Definition
 from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import Names
@@ -34,6 +34,17 @@ class Effects:
         if symbol not in self._known:
             self._work_out(symbol)
         return [name for name, bit in self._bits.items() if self._known[symbol] & bit]
+
+    def only_forwards(self, symbol: Symbol) -> bool:
+        """Whether it has no effects of its own, and one call at most brings any."""
+        definition = self._modules.definition(symbol)
+        calls = (
+            one
+            for one in (definition.references if definition else ())
+            if one.flags & (CALLED | DECORATES) == CALLED
+        )
+        callees = [one for call in calls for one in self._modules.resolve(symbol.path, call.name) if one.path]
+        return not self._own(symbol) and sum(bool(self.of(one)) for one in callees) <= 1
 
     def _work_out(self, start: Symbol) -> None:
         """Finds all below `start` that is new, then spreads the effects upwards until nothing changes."""

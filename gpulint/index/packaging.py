@@ -51,7 +51,8 @@ class Packaging:
         return found
 
     def _in_library(self, path: str) -> bool:
-        if self._role(path) is Role.TEST:
+        # A program that a library ships is no part of its API.
+        if self._role(path) is Role.TEST or (self.runs_a_job(path) and not self._modules.importers(path)):
             return False
         packages = self._packages(path)
         top = os.path.dirname(packages[-1]) if packages else ""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import Call, DeviceValue, Function, Instance, Opaque, Tensor, Value, leaves
 from gpulint.analysis.torch import modules
+from gpulint.source.python import nodes
 
 _PLAIN_EFFECTS = frozenset({"loop", "input_output"})
 
@@ -36,6 +37,17 @@ def submodule_result(vm: Machine, module: Instance, call: Call) -> Value | None:
     if any(one.notes or (isinstance(one, (Tensor, Opaque)) and one.device.is_host) for one in _given(call)):
         return None
     return Opaque(device, likely_tensor=True)
+
+
+def is_preset(vm: Machine, function: Function) -> bool:
+    """Whether a function takes no input and only passes constants on, as each of a model's variants does.
+
+    It can add nothing to what the entry of its one callee shows.
+    """
+    node = function.node
+    takes_input = any(one.default is None and one.kind in ("", "keyword") for one in node.parameters)
+    is_straight = all(isinstance(one, nodes.Assign | nodes.Return) for one in node.body)
+    return is_straight and not takes_input and vm.index.only_forwards(function.scope.path, node.definition)
 
 
 def is_unrelated(vm: Machine, function: Function, call: Call) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from gpulint.analysis.interpret import invalidation
+from gpulint.analysis.interpret import contracts, invalidation
 from gpulint.analysis.interpret.interpreter import Interpreter
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind, on_gpu, symbolic
@@ -44,7 +44,7 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_STEPS_TO_SHARE, _FEWEST_STEPS = 200_000, 4_000
+_STEPS_TO_SHARE, _FEWEST_STEPS = 600_000, 3_000
 _HOST_EFFECTS = frozenset({"host_tensor", "host_library", "host_read"})
 Plan = dict[str, tuple[type[Tracker], ...]]  # the trackers that each definition needs
 Write = tuple[Cells, str, Value]
@@ -63,8 +63,11 @@ def run(vm: Interpreter, plan: Plan | None = None) -> None:
     planned = [
         one for one in _definitions(vm, vm.top_level) if not plan or plan.get(one.node.definition) != ()
     ]
+    if plan and vm.index.role(vm.facts.path) is not Role.TEST:
+        planned = [one for one in planned if isinstance(one, Class) or not contracts.is_preset(vm, one)]
+    count = 1 + sum(len(one.scope.bindings) if isinstance(one, Class) else 1 for one in planned)
     # Shared out evenly, so that the order of the definitions does not matter.
-    vm.entry_budget = max(min(_STEPS_TO_SHARE // (len(planned) + 1), vm.entry_budget), _FEWEST_STEPS)
+    vm.entry_budget = max(min(_STEPS_TO_SHARE // count, vm.entry_budget), _FEWEST_STEPS)
     # What a program's own job has just run is tried with other arguments only for the sake of its devices.
     already_run = set(vm.entered) if plan and vm.entered and vm.index.runs_a_job(vm.facts.path) else set()
     for definition in planned:
@@ -118,7 +121,7 @@ def _run_class(vm: Machine, cls: Class, plan: Plan | None = None) -> None:
     else:
         modules.lose_track(vm, instance)
     built, holds_host_state = vm.store.mark(), _holds_host_state(vm, instance, set())
-    members = list(_definitions(vm, cls.scope))
+    members, host_operations = list(_definitions(vm, cls.scope)), vm.host_operations
     has_effects = [one for one in members if not plan or plan.get(one.node.definition) != ()]
     if plan and vm.summary_trackers and not holds_host_state:
         # The others need what the steps leave on the instance.
@@ -132,9 +135,10 @@ def _run_class(vm: Machine, cls: Class, plan: Plan | None = None) -> None:
         vm.store.write(*write)
     _run_definitions(vm, (member for member in members if member not in steps), instance)
     vm.store.rewind(built)
+    # A `forward` from another file runs only if this class can bring a fault into it.
     inherited = None if "forward" in cls.scope.bindings else classes.member_of(vm, cls, "forward")
     if isinstance(inherited, Function) and (
-        holds_host_state or inherited.scope.path == vm.facts.path or _overrides_with_host_work(vm, cls)
+        holds_host_state or inherited.scope.path == vm.facts.path or vm.host_operations > host_operations
     ):
         _run_function(vm, inherited, instance)
     vm.store.rewind(mark)
@@ -161,12 +165,6 @@ def _holds_host_state(vm: Machine, instance: Instance, seen: set[Instance]) -> b
 def _stores_in_a_step(vm: Machine, member: Function | Class) -> bool:
     is_step = isinstance(member, Function) and classes.is_step(vm, member)
     return is_step and any(path.endswith(("=", ".append")) for path in getattr(member.node, "paths", ()))
-
-
-def _overrides_with_host_work(vm: Machine, cls: Class) -> bool:
-    """Whether the class's own methods can bring a fault into a `forward` that it inherits."""
-    methods = (one for one in _definitions(vm, cls.scope) if one.node.name != "__init__")
-    return any(not _HOST_EFFECTS.isdisjoint(vm.effects(one)) for one in methods)
 
 
 def _set_fields(vm: Machine, cls: Class, instance: Instance) -> None:

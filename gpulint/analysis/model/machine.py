@@ -12,7 +12,7 @@ from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.frames import Frame, Loop
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.store import Cells, Store
-from gpulint.analysis.model.values import Call, Class, Function, LazyScope, Storage, Value
+from gpulint.analysis.model.values import Call, Class, Function, LazyScope, Storage, Tensor, Value
 from gpulint.index import TOP_LEVEL
 from gpulint.knowledge.torch import Names
 from gpulint.source.python import nodes, syntax
@@ -22,6 +22,7 @@ from gpulint.source.text import LimitError, Span
 T = TypeVar("T")
 
 STEPS_PER_ENTRY = 40_000  # past these, an entry's calls are no longer followed
+STEPS_WITH_CALLS = 1_000_000  # past these, no entry's calls are; only a file of hundreds gets there
 STEPS_PER_FILE = 1_500_000
 
 
@@ -44,6 +45,7 @@ class Machine(ABC):
         self.steps = 0
         self.step_limit = self.entry_budget = STEPS_PER_ENTRY
         self.summary_trackers: tuple[type, ...] = ()  # the active ones, if they all allow summaries
+        self.host_operations = 0  # how many in the checked file have had a host tensor
         self.is_script_run = True  # the top level is running, with real arguments all the way down
         self.defined: list[Function | Class] = []  # inside functions, for the entries to pick up
         self.entered: set[nodes.Function] = set()
@@ -106,7 +108,7 @@ class Machine(ABC):
     def refresh_budget(self) -> None:
         if self.steps > STEPS_PER_FILE:
             raise LimitError(f"the analysis needs more than {STEPS_PER_FILE:,} steps")
-        self.step_limit = self.steps + self.entry_budget
+        self.step_limit = self.steps + (self.entry_budget if self.steps < STEPS_WITH_CALLS else 0)
 
     @contextmanager
     def inside(self, frame: Frame) -> Iterator[None]:
@@ -117,6 +119,11 @@ class Machine(ABC):
             self.frame = outer
 
     def operated(self, operation: Operation) -> Value:
+        if operation.call.span.path == self.facts.path:
+            self.host_operations += any(
+                isinstance(one, Tensor) and one.device.is_host
+                for one in (operation.result, *operation.inputs)
+            )
         for hook in self.hooks["operated"]:
             hook(operation)
         return operation.result
