@@ -11,6 +11,11 @@ inputs:
   args:
     description: More flags for gpulint, such as `--strict --baseline gpulint-baseline.json`.
     default: ""
+  changed-since:
+    description: >-
+      Report only what is new since the merge base with this commit. For a pull request, give its `base.sha`,
+      and check out with `fetch-depth: 0`. Empty reports everything.
+    default: ""
   sarif-file:
     description: Where to write a SARIF report as well, for code scanning.
     default: ""
@@ -40,6 +45,7 @@ runs:
         PYTHON: ${{ steps.python.outputs.python-path }}
         GPULINT_PATHS: ${{ inputs.paths }}
         GPULINT_ARGS: ${{ inputs.args }}
+        GPULINT_SINCE: ${{ inputs.changed-since }}
         GPULINT_SARIF: ${{ inputs.sarif-file }}
       run: |
         "$PYTHON" -I -c '
@@ -47,7 +53,8 @@ runs:
         sys.path.insert(0, os.path.join(os.environ["RUNNER_TEMP"], "gpulint"))
         from gpulint.cli import main
         flags, paths = (shlex.split(os.environ[name]) for name in ("GPULINT_ARGS", "GPULINT_PATHS"))
-        status = main(["--output-format=github", *flags, "--", *paths])
+        since = ["--changed-since=" + os.environ["GPULINT_SINCE"]] if os.environ["GPULINT_SINCE"] else []
+        status = main(["--output-format=github", *flags, *since, "--", *paths])
         if status < 2 and os.environ["GPULINT_SARIF"]:
             report = ["--output-format=sarif", "--output-file=" + os.environ["GPULINT_SARIF"], "--exit-zero", "-q"]
             status = main([*flags, *report, "--", *paths]) or status

@@ -46,6 +46,7 @@ _VERIFY_FLAGS = (
 _EXCLUSIVE_FLAGS = {
     "verify": ("fix", "diff", "stdin-filename", "write-baseline"),
     "write-baseline": ("fix", "diff", "stdin-filename", "statistics", "output-file", "show-unfollowed"),
+    "changed-since": ("fix", "diff", "stdin-filename", "write-baseline", "verify"),
     "diff": ("statistics", "show-unfollowed"),
 }
 
@@ -195,6 +196,7 @@ def _parser() -> Parser:
     add("--unsafe-fixes", action="store_true", help="with --fix or --diff: also those that can")
     add("--diff", action="store_true", help="print the fixes as a patch, and change nothing")
     add("--baseline", metavar="FILE", help="report only findings that are not in this file")
+    add("--changed-since", metavar="REF", help="report only what is new since the merge base with REF")
     add("--write-baseline", metavar="FILE", help="record the present findings in this file")
 
     add = parser.add_argument_group("output").add_argument

@@ -14,6 +14,7 @@ from gpulint.cli import terminal
 from gpulint.cli.arguments import options_from, parse
 from gpulint.cli.destinations import check_destinations
 from gpulint.engine.linter import Linter
+from gpulint.engine.merge import merged
 from gpulint.engine.settings import UsageError
 from gpulint.findings import Finding, Severity
 from gpulint.report.context import Context, printable
@@ -34,6 +35,7 @@ class _Run:
     def __init__(self, flags: Namespace) -> None:
         check_destinations(flags)
         self.flags = flags
+        self.older = 0  # findings that `--changed-since` left out
         self.progress = None if flags.quiet else terminal.ProgressBar()
         options = options_from(flags)
         if flags.stdin_filename is None:
@@ -59,7 +61,20 @@ class _Run:
             return self._fix()
         if flags.verify:
             return self._verify()
+        if flags.changed_since is not None:
+            return self._changed_since()
         return self._report(self.linter.check(self.files, self.progress), sys.stdout)
+
+    def _changed_since(self) -> int:
+        from gpulint.engine.changes import introduced
+        from gpulint.engine.git import History
+
+        history = History([*self.flags.paths, "."][0], self.flags.changed_since)
+        earlier = history.earlier_contents(self.files)
+        findings = self.linter.faults(self.files, self.progress)
+        new, self.older = introduced(findings, self.linter, earlier, self.progress)
+        self.linter.minor = 0  # minor findings are not compared
+        return self._report(merged(new), sys.stdout)
 
     def _write_baseline(self) -> int:
         from gpulint.engine.baseline import Baseline
@@ -103,7 +118,9 @@ class _Run:
         plan = self._plan()
         if self.flags.stdin_filename is not None:  # standard output carries the fixed source
             self.linter = plan.linter
-            terminal.write(plan.linter.overlays[os.path.abspath(self.flags.stdin_filename)], sys.stdout)
+            terminal.write(
+                plan.linter.overlays[os.path.abspath(self.flags.stdin_filename)] or b"", sys.stdout
+            )
             return self._report(plan.findings, sys.stderr)
         written = {}
         for path, change in plan.changes.items():
@@ -179,6 +196,7 @@ class _Run:
         verdicts = Counter(finding.verification.verdict for finding in findings if finding.verification)
         asides = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
         asides += [f"{linter.baselined} in the baseline"] if linter.baselined else []
+        asides += [f"{self.older} from before the change"] if self.older else []
         asides += [f"{linter.minor} more with --strict"] if linter.minor else []
         aside = f" ({', '.join(asides)})" if asides else ""
         summary = f"Checked {_counted(len(self.files), 'file')}: {found or 'no findings'}{aside}."

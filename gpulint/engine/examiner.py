@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 
 from gpulint.engine import cache
 from gpulint.engine.cache import Result
 from gpulint.engine.outcome import Outcome, not_analysed
 from gpulint.engine.settings import Options
-from gpulint.source.project import Project, find_root
+from gpulint.source.project import Overlays, Project, find_root
 from gpulint.source.store import FOLDER_NAME, Store
 from gpulint.source.text import NATIVE_SUFFIXES
 from gpulint.source.walk import INSTALL_FOLDERS, ancestors
@@ -25,7 +25,7 @@ _HELD_CHARACTERS = 20_000_000
 
 
 class Examiner:
-    def __init__(self, options: Options, overlays: Mapping[str, bytes]) -> None:
+    def __init__(self, options: Options, overlays: Overlays) -> None:
         self.results: dict[Task, Result] = {}  # used only where they still hold
         self._options = options
         self._overlays = overlays

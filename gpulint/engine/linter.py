@@ -16,6 +16,7 @@ from gpulint.engine.settings import Options, Settings
 from gpulint.engine.suppressions import Suppressions
 from gpulint.findings import BlindSpot, Finding, Place, Severity, in_order
 from gpulint.source.files import read_bytes
+from gpulint.source.project import Overlays
 from gpulint.source.text import SourceError, SourceText
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 class Linter:
     """Sees each file as it is when first read. `overlays` stand in for what is on disk."""
 
-    def __init__(self, options: Options, overlays: Mapping[str, bytes] | None = None) -> None:
+    def __init__(self, options: Options, overlays: Overlays | None = None) -> None:
         self.options = options
         self.overlays = dict(overlays or {})
         self.configurations = Configurations(options)
@@ -36,7 +37,7 @@ class Linter:
         self._examiner = Examiner(options, self.overlays)
         self._baselines: dict[str, Baseline] = {}
 
-    def seeing(self, overlays: Mapping[str, bytes]) -> Linter:
+    def seeing(self, overlays: Overlays) -> Linter:
         """A linter with other overlays, which examines again only what the difference can affect."""
         linter = Linter(self.options, overlays)
         linter._examiner.results.update(self._examiner.results)
@@ -57,7 +58,7 @@ class Linter:
     def content(self, path: str) -> bytes:
         """The bytes that `path`'s findings are about. Raises `SourceError` if they have changed since."""
         content = self.overlays[path] if path in self.overlays else read_bytes(path)
-        if not self._examiner.results[path, self.settings(path).target].saw(path, content):
+        if content is None or not self._examiner.results[path, self.settings(path).target].saw(path, content):
             raise SourceError("the file changed while it was being checked")
         return content
 
@@ -105,6 +106,14 @@ class Linter:
                 self._silenced += [finding for finding in minor if finding.severity is Severity.WARNING]
             findings += new
         return in_order(findings)
+
+    def home_of(self, finding: Finding) -> Place | None:
+        """The place to change, for a checked finding that stands at a call into another checked file."""
+        path = finding.place.filename
+        for found, origin, *_ in self._examiner.results[path, self.settings(path).target].outcome.candidates:
+            if found == finding and origin and origin.path != path:
+                return None if self.configurations.excludes(origin.path) else finding.related[0]
+        return None
 
     def admit(self, findings: Sequence[Finding], known: Sequence[Finding]) -> list[Finding]:
         """Applies selection, suppressions and baseline to those of `findings` that `check` did not give."""

@@ -54,7 +54,9 @@ def settle(path: str, outcome: Outcome, neighbours: Mapping[str, Outcome]) -> li
     candidates = [one for one in outcome.candidates if not _is_reported_at_home(path, one, neighbours)]
     for caller in filter(None, map(neighbours.get, outcome.callers)):
         candidates += (
-            _moved_home(one) for one in caller.candidates if one.origin and one.origin.path == path
+            one._replace(finding=moved_home(one.finding))
+            for one in caller.candidates
+            if one.origin and one.origin.path == path
         )
     findings: dict[object, Finding] = {}
     for finding, origin, *_ in sorted(candidates, key=lambda one: one.is_minor):
@@ -74,9 +76,8 @@ def _is_reported_at_home(path: str, candidate: Candidate, neighbours: Mapping[st
     return bool(origin and home and (path in home.callers or home.reports(candidate.finding.code, origin)))
 
 
-def _moved_home(candidate: Candidate) -> Candidate:
+def moved_home(finding: Finding) -> Finding:
     """The first related place of a finding that stands at a caller is the one to change."""
-    finding = candidate.finding
     place, *others = finding.related
     call = replace(finding.place, label="reached from here")
-    return candidate._replace(finding=replace(finding, place=place, related=(call, *others), callers=(call,)))
+    return replace(finding, place=place, related=(call, *others), callers=(call,))

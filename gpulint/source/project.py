@@ -19,6 +19,7 @@ from gpulint.source.walk import INSTALL_FOLDERS, ancestors, walk
 
 T = TypeVar("T")
 Query = tuple[str, ...]  # the name of a method of `Project`, then its arguments
+Overlays = Mapping[str, bytes | None]  # in place of what is on disk; `None` takes a file away
 
 INDEX_QUERY = "index"  # its answers come from `gpulint.index`, which also confirms them
 _INDEXED = (".py", NOTEBOOK_SUFFIX, *CONFIGURATION_SUFFIXES)
@@ -77,12 +78,10 @@ class Reads:
 class Project:
     """The files under one root, as they are during one run. All paths are absolute.
 
-    `overlays` stand in for what is on disk: standard input, or a file with its fixes applied.
+    `overlays` hold standard input, unsaved text, files with their fixes applied, or an earlier commit.
     """
 
-    def __init__(
-        self, root: str, store: Store | None = None, overlays: Mapping[str, bytes] | None = None
-    ) -> None:
+    def __init__(self, root: str, store: Store | None = None, overlays: Overlays | None = None) -> None:
         self.root = root
         self.store = store
         self._overlays = overlays or {}
@@ -143,15 +142,13 @@ class Project:
         return self._ask(("texts", *suffixes), read_all)
 
     def is_file(self, path: str) -> bool:
-        return self._ask(("is_file", path), lambda: path in self._overlays or os.path.isfile(path))
+        return self._ask(("is_file", path), lambda: self._is_file(path))
 
     def importable(self, folder: str) -> dict[str, bool]:
         """A folder's Python files, and the subfolders that could be packages; true for the latter."""
 
         def list_names() -> dict[str, bool]:
-            found = {
-                os.path.basename(path): False for path in self._overlays if os.path.dirname(path) == folder
-            }
+            found, inside = {}, os.path.join(folder, "")
             with suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
                     is_module = entry.name.endswith(".py")
@@ -159,6 +156,12 @@ class Project:
                         with suppress(OSError):
                             if entry.is_file() if is_module else entry.is_dir():
                                 found[entry.name] = not is_module
+            for path in (one for one in self._overlays if one.startswith(inside)):
+                name, is_below, _ = path.removeprefix(inside).partition(os.sep)
+                if self._overlays[path] is None:
+                    found.pop(path.removeprefix(inside), None)
+                elif name.isidentifier() if is_below else name.endswith(".py"):
+                    found[name] = bool(is_below)
             return dict(sorted(found.items()))
 
         return self._ask(("importable", folder), list_names)
@@ -280,9 +283,18 @@ class Project:
     def _joint_fingerprint(self, paths: Iterable[str]) -> str:
         return digest("\n".join(self.evidence(("text", path) for path in paths)))
 
+    def _is_file(self, path: str) -> bool:
+        return self._overlays[path] is not None if path in self._overlays else os.path.isfile(path)
+
+    def _read(self, path: str) -> bytes:
+        content = self._overlays[path] if path in self._overlays else read_bytes(path)
+        if content is None:
+            raise SourceError("cannot read the file: it does not exist")
+        return content
+
     def _content(self, path: str) -> bytes:
         try:
-            content = self._overlays[path] if path in self._overlays else read_bytes(path)
+            content = self._read(path)
         except SourceError as error:
             self._saw(path, digest(str(error)))
             raise
@@ -294,7 +306,7 @@ class Project:
         try:
             if path.endswith(NOTEBOOK_SUFFIX):
                 return decode(path, self._content(path)).text.encode()
-            return self._overlays[path] if path in self._overlays else read_bytes(path)
+            return self._read(path)
         except SourceError:
             return b""
 
@@ -324,7 +336,7 @@ class Project:
             if is_indexed:  # one walk serves them all
                 found = [path for path in self._listing(_INDEXED) if path.endswith(suffixes)]
             else:
-                found = sorted([*filter(os.path.isfile, walk(self.root, suffixes)), *unsaved])
+                found = sorted(filter(self._is_file, [*walk(self.root, suffixes), *unsaved]))
             self._answers[key] = tuple(found)
         return cast(tuple[str, ...], self._answers[key])
 

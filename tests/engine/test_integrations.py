@@ -147,6 +147,7 @@ def test_the_action_annotates_writes_sarif_and_keeps_its_inputs_as_text(space, t
     inputs = {
         "GPULINT_PATHS": "'my src'\n'$(touch x);.py'",
         "GPULINT_ARGS": "--select GPU1",
+        "GPULINT_SINCE": "",
         "GPULINT_SARIF": "out.sarif",
     }
     assert steps[-1]["env"].keys() == {"PYTHON", *inputs}
