@@ -5,6 +5,7 @@ downloaded once into the work folder; the packages are only read.
 """
 
 import argparse
+import compileall
 import os
 import shutil
 import statistics
@@ -15,9 +16,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import gpulint.rules
 from releases import unpacked
 
-SMALL, LARGE = "diffusers==0.11.1", "transformers==4.46.3"
+SMALL, LARGE = "kornia==0.7.4", "transformers==4.46.3"
 EDITED = (
     "models/llama/configuration_llama.py",
     "models/bert/tokenization_bert.py",
@@ -85,7 +87,7 @@ def table(title: str, costs: dict[str, Cost]) -> None:
 
 def peers(work: Path, scratch: Path, repeats: int) -> None:
     folder = unpack(SMALL, work, scratch)
-    time.sleep(2)  # the text index does not trust a file that was written a moment ago
+    time.sleep(2)  # the cache does not trust a file that was written a moment ago
     measure(GPULINT, folder, 1)
     costs = {
         "gpulint, no cache": measure([*GPULINT, "--no-cache"], folder, repeats),
@@ -101,9 +103,9 @@ def growth(work: Path, scratch: Path, repeats: int) -> None:
     """The copies are packages of one project, under different names."""
     original = unpack(SMALL, work, scratch / "one")
     for number in range(10):
-        copy = shutil.copytree(original / "diffusers", scratch / "ten" / f"diffusers{number}")
+        copy = shutil.copytree(original / "kornia", scratch / "ten" / f"kornia{number}")
         for file in copy.rglob("*.py"):
-            file.write_bytes(file.read_bytes().replace(b"diffusers", copy.name.encode()))
+            file.write_bytes(file.read_bytes().replace(b"kornia", copy.name.encode()))
     costs = {
         f"{lines_in(folder):,} lines": measure([*GPULINT, "--no-cache"], folder, count)
         for folder, count in ((original, repeats), (scratch / "ten", 1))
@@ -140,15 +142,29 @@ def edits(work: Path, scratch: Path, repeats: int) -> None:
         print(f"| `{name}` | {lines:,} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.1f} |", flush=True)
 
 
+def folders(paths: list[Path], work: Path, repeats: int) -> None:
+    print("\n| Folder | Lines | flake8 | gpulint, no cache | Ratio | Peak MB |" + "\n| --- |" + " ---: |" * 5)
+    for path in paths:
+        theirs = measure([peer(FLAKE8, work), "--isolated", "-j1", "."], path, repeats).seconds
+        ours = measure([*GPULINT, "--no-cache"], path, repeats)
+        times = f"{theirs:.2f} | {ours.seconds:.2f} | {ours.seconds / theirs:.1f}"
+        print(f"| {path.name} | {lines_in(path):,} | {times} | {ours.megabytes} |", flush=True)
+
+
 def main() -> None:
     parts = {"peers": peers, "growth": growth, "large": large, "edits": edits}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run just this part")
     parser.add_argument("--repeats", type=int, default=3, help="of the short runs, for their median")
     parser.add_argument("--work", type=Path, default=Path(__file__).parent.parent / "build/benchmark")
+    parser.add_argument("--folder", type=Path, action="append", help="in their place, time this project")
     flags = parser.parse_args()
     flags.work.mkdir(parents=True, exist_ok=True)
-    for name in flags.only or parts:
+    compileall.compile_dir(Path(gpulint.__file__).parent, quiet=1)  # as pip has done for flake8
+    compileall.compile_dir(Path(gpulint.rules.__file__).parent, quiet=1)
+    if flags.folder:
+        folders(flags.folder, flags.work.resolve(), flags.repeats)
+    for name in flags.only or (() if flags.folder else parts):
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](flags.work.resolve(), Path(scratch), flags.repeats)
 

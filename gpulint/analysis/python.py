@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections import defaultdict
 from collections.abc import Set
 from functools import cache
 
@@ -46,10 +47,13 @@ def _plan(facts: Facts) -> entries.Plan:
         in_file |= {"allocates"}
     effects = effects | {name: [*effects[name], "top_level"] for name in (TOP_LEVEL, MAIN) if name in effects}
     families = {name: _families(frozenset({role, *own}), in_file) for name, own in effects.items()}
-    for name in {name.rpartition(".")[0] for name in effects} - {""}:
+    of_members: defaultdict[str, set[str]] = defaultdict(lambda: {role})
+    for name, own in effects.items():
+        if "." in name:
+            of_members[name.partition(".")[0]].update(own)
+    for name, joint in of_members.items():
         # What a class only inherits is for its base's file, unless it concerns the devices of its state.
-        members = (own for member, own in effects.items() if member.startswith(name + "."))
-        families[name] = families[name] & {"devices"} | _families(frozenset({role}).union(*members), in_file)
+        families[name] = families[name] & {"devices"} | _families(frozenset(joint), in_file)
     families[TOP_LEVEL] = frozenset[str]().union(*families.values())
     return {name: _trackers(packages) for name, packages in families.items()}
 

@@ -54,6 +54,7 @@ class Modules:
         self.imported = cache(self._imported)
         self.resolver = cache(lambda path: imports.Resolver(project, path, source_roots))
         self._imported_words = cache(lambda path: imported_words(project.text_or_empty(path)))
+        self._methods = cache(self._methods_by_class)
         self._listed = cache(lambda: frozenset(project.files(*SUFFIXES)))
 
     def definition(self, symbol: Symbol) -> Definition | None:
@@ -153,9 +154,14 @@ class Modules:
         """For each name, the methods that the class and its ancestors define."""
         found: dict[str, list[Symbol]] = {}
         for base in self.lineage(cls):
-            for name in self.record(base.path).definitions if base.path else ():
-                if name.startswith(base.name + "."):
-                    found.setdefault(name[len(base.name) + 1 :], []).append(Symbol(base.path, name))
+            for method in self._methods(base.path).get(base, ()) if base.path else ():
+                found.setdefault(method.last_name, []).append(method)
+        return found
+
+    def _methods_by_class(self, path: str) -> dict[Symbol | None, list[Symbol]]:
+        found: dict[Symbol | None, list[Symbol]] = {}
+        for symbol in self.symbols(path):
+            found.setdefault(symbol.parent, []).append(symbol)
         return found
 
     def _features(self, symbol: Symbol) -> frozenset[str]:

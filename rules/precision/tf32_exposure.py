@@ -74,4 +74,5 @@ def tf32_exposure(facts: Facts) -> Iterator[Diagnostic]:
             _wording.distinct(at, related),
             f"use `{_wording.turning_off(facts, work)}` for it, {other_way}",
             event.via if is_comparison else work.via,
+            grade=event.grade,
         )

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpulint.analysis.domains.ordering.events import Act, FreedInUse, IgnoredEvent, StreamRace
 from gpulint.analysis.facts import Facts
@@ -41,7 +42,7 @@ def _race(facts: Facts, event: StreamRace) -> Diagnostic:
     if later.switch and not earlier.switch and waiter:
         rewrite = _wording.line_before(facts, later.switch, wait, (nodes.With,))
     where = "before switching to the side stream" if later.switch else "before this"
-    return _wording.diagnostic(
+    race = _wording.diagnostic(
         event,
         message,
         Label(later.span, f"{_wording.DONE[later.act]} without a wait"),
@@ -49,6 +50,11 @@ def _race(facts: Facts, event: StreamRace) -> Diagnostic:
         f"call `{wait}` {where}, or wait for an event recorded after the other use",
         rewrite if later.switch and later.switch.path == later.span.path else None,
     )
+    # A closure races only through its call, where it can be silenced too.
+    is_in_closure = sum(isinstance(one, nodes.Function) for one in _wording.enclosing(facts, later.span)) > 1
+    calls = tuple(Label(span, "called here") for span in later.via[:1] if is_in_closure)
+    related = tuple(one for one in race.related if one.span not in later.via[: len(calls)])
+    return replace(race, related=related, callers=calls)
 
 
 def _name(facts: Facts, switch: Span | None) -> str | None:

@@ -40,4 +40,4 @@ def unsynced_timing(facts: Facts) -> Iterator[Diagnostic]:
         if event.fault != "timer":
             rewrite = _wording.line_before(facts, event.reading, "torch.cuda.synchronize()", _PLAIN)
         at = Label(event.reading, "does not wait for the GPU")
-        yield Diagnostic(message, at, tuple(related), advice, event.via, rewrite)
+        yield Diagnostic(message, at, tuple(related), advice, event.via, rewrite, grade=event.grade)

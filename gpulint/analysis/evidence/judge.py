@@ -68,6 +68,10 @@ class Judge(Tracker):
             is_contract = is_contract and not self.vm.tracker(Parameters).is_unused_option(symbol)
         return Grade(Evidence.CONTRACT if is_contract else Evidence.LATENT, _assumption(symbol))
 
+    def grade_of_device(self, device: Device) -> Grade:
+        """For work whose fault shows on any GPU, and whose device is at least one that the code chose."""
+        return Grade(Evidence.CONTRACT, _assumption(device.symbol)) if device.symbol else PROVED
+
     def cost(self, sighting: Sighting, beside: str = "") -> Cost:
         """Of something that happens once each time that the place runs."""
         # One caller may show the GPU, and another how often the function runs.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from gpulint.analysis.model.devices import (
     UNKNOWN_DEVICE,
     Device,
@@ -27,6 +29,8 @@ from gpulint.analysis.model.values import (
     literal,
 )
 from gpulint.source.python import nodes
+
+_MOST_VARIABLES = 200  # looked through for a device; a top level may have thousands
 
 
 def deliberately_on_host(call: Call) -> Device:
@@ -90,7 +94,7 @@ def device_in_reach(vm: Machine) -> str:
     while function and scope.parent and scope.parent is not function.scope:  # out of comprehensions
         scope = scope.parent
         cells = scope.cells | cells
-    variables = cells.items()
+    variables = list(islice(cells.items(), _MOST_VARIABLES))
     for name, value in variables:
         if isinstance(value, DeviceValue) and value.device.is_accelerator:
             return str(name)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gpulint.source.python import nodes
@@ -14,9 +15,17 @@ LOOPS = (nodes.For, nodes.While, nodes.Comprehension)
 def enclosing(root: nodes.Node, start: int, end: int) -> list[nodes.Node]:
     """The nodes below `root` that cover a stretch of its file, outermost first."""
     found: list[nodes.Node] = []
-    while inner := next((one for one in nodes.children(root) if _covers(one, start, end)), None):
+    while inner := next((one for one in _candidates(root, end) if _covers(one, start, end)), None):
         found.append(root := inner)
     return found
+
+
+def _candidates(node: nodes.Node, end: int) -> Iterable[nodes.Node]:
+    """A file may have thousands of statements."""
+    if not isinstance(node, nodes.Module):
+        return nodes.children(node)
+    first = bisect_left(node.body, end, key=lambda statement: statement.end)
+    return node.body[first : first + 1]
 
 
 def _covers(node: nodes.Node, start: int, end: int) -> bool:

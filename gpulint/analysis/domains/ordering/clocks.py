@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import held
@@ -303,7 +303,7 @@ class Clocks(HazardTracker):
         for event, device, stop in () if self._launches_block else self._found:
             repeats = event.fault == "start" and (event.reading in stops or event.reading in late)
             if stop not in self._excused and not repeats and judge.strength(device) >= SymbolKind.CHOSEN:
-                self.hazards.add(event, event.reading)
+                self.hazards.add(replace(event, grade=judge.grade_of_device(device)), event.reading)
 
 
 def _is_no_input(value: Value) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from gpulint.grades import PROVED, Grade
 from gpulint.source.text import Span
 
 
@@ -88,6 +89,7 @@ class Mistimed:
     other: Span | None  # the other end of the interval
     work: Span
     via: tuple[Span, ...]
+    grade: Grade = PROVED
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from enum import Enum
 
 from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.model.devices import Device
+from gpulint.grades import PROVED, Grade
 from gpulint.source.text import Span
 
 
@@ -41,6 +42,7 @@ class Exposed:
     span: Span  # of what needs float32
     via: tuple[Span, ...]
     detail: str = ""  # the tolerance, or the size of the values
+    grade: Grade = PROVED
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpulint.analysis.domains.precision.events import Exposed, LeftOn, Need, Undecided, Undone, Work
 from gpulint.analysis.domains.precision.rounding import Rounded, Rounding
 from gpulint.analysis.domains.precision.work import Tf32Work
@@ -45,7 +47,7 @@ class Tf32Events(Tracker):
         counted = (event for start, event in self._exposed if self._counts(start, event.work))
         exposed = self._distinct([event for event in counted if not self._stops_training(event)])
         for event in exposed:
-            vm.facts.add(event)
+            vm.facts.add(replace(event, grade=vm.tracker(Judge).grade_of_device(event.work.device)))
         self._unmet_requests([work for _, work in seen], [event.work for event in exposed])
         if not exposed and not vm.tracker(Switches).sets_tf32:
             work = next((work for start, work in seen if start is None and work.setting.span is None), None)
