@@ -11,6 +11,7 @@ from types import CodeType, TracebackType
 
 from gpulint.verify.runs import NEEDS_REAL_CUDA
 
+_BELOW = ("_gpulint_runtime", "torch")
 _REFUSED = re.compile(r"gpulint's emulated GPU (cannot run .*)")
 _DRIVER_LIBRARY = re.compile(
     r"lib(cuda|cudart|cublas|cudnn|nvrtc|nccl|c10_cuda|torch_cuda|nvidia)[\w.-]*\.so"
@@ -52,6 +53,12 @@ class Failure:
         code, row = self.frames[-1] if self.frames else (None, 0)
         line = linecache.getline(code.co_filename, row) if code and is_test(code.co_filename) else ""
         return bool(_DEVICE_WORDS.search(_INCIDENTAL.sub("", f"{self.error}\n{line}")))
+
+    def is_the_gpus_refusal(self, is_test: Callable[[str], bool]) -> bool:
+        """Whether the emulator raised it, as a GPU would have, at a call that the library made."""
+        packages = [str(each.tb_frame.f_globals.get("__name__")).partition(".")[0] for each in self._entries]
+        callers = [code for (code, _), name in zip(self.frames, packages, strict=True) if name not in _BELOW]
+        return packages[-1:] == [_BELOW[0]] and bool(callers) and not is_test(callers[-1].co_filename)
 
 
 def _entries(entry: TracebackType | None) -> Iterator[TracebackType]:

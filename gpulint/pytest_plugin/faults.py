@@ -64,13 +64,9 @@ class Faults:
         )
 
     def _is_the_tests_affair(self, observation: Observation) -> bool:
-        in_test = [mark for mark in observation.marks if self._is_test(mark.filename)]
-        if observation.code == "GPU205":  # A clock in a test for the CPU had nothing to wait for.
-            return self._lifted and bool(in_test)
-        return observation.code in _ONLY_SLOW and not all(map(self._is_in_forward, in_test))
-
-    def _is_in_forward(self, place: Place) -> bool:
-        return any(getattr(node, "name", "") == "forward" for node in self.sources.enclosing(place))
+        # A clock in a test for the CPU had nothing to wait for.
+        harmless = observation.code in _ONLY_SLOW or (self._lifted and observation.code == "GPU205")
+        return harmless and any(self._is_test(mark.filename) for mark in observation.marks)
 
     def is_excluded(self, path: str) -> bool:
         return "-packages" + os.sep not in path and self.linter.configurations.excludes(path)

@@ -21,12 +21,14 @@ _TEST_CODE = ("conftest.py", "tests/*", "test/*", "testing/*")
 
 
 class Journal:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, own: list[Record]) -> None:
+        self._folder, self._own = folder, own
         self._read: dict[str, int] = {}
 
     def news(self) -> list[Record]:
-        records = []
+        count = len(self._own)  # Another thread may be adding to it.
+        records = [{**record, "child": False} for record in self._own[:count]]
+        del self._own[:count]
         for entry in os.scandir(self._folder):
             done = self._read.get(entry.name, 0)
             if entry.name.endswith(".jsonl") and entry.stat().st_size > done:
@@ -39,8 +41,8 @@ class Journal:
         return records
 
 
-def launch(config: pytest.Config, flags: Namespace) -> tuple[Any, Settings]:
-    """The runtime's `testing` module, and the settings that it runs with."""
+def launch(config: pytest.Config, flags: Namespace) -> tuple[Any, Settings, Journal]:
+    """The runtime's `testing` module, the settings that it runs with, and its records."""
     if flags.gpulint_gpus is not None and flags.gpulint_gpus < 1:
         raise pytest.UsageError(f"--gpulint-gpus must be 1 or more, not {flags.gpulint_gpus}")
     if importlib.util.find_spec("torch") is None:
@@ -68,12 +70,12 @@ def launch(config: pytest.Config, flags: Namespace) -> tuple[Any, Settings]:
         environment.setenv(name, value)
     runtime = runtime_module("testing")
     try:
-        runtime.start(flags.gpulint_lift)
+        journal = Journal(folder, runtime.start(flags.gpulint_lift))
         if device == "cuda":
             importlib.import_module("torch")  # Refuse now, and not in each test file.
     except ImportError as error:
         raise pytest.UsageError(f"gpulint: {error}") from error
-    return runtime, settings
+    return runtime, settings, journal
 
 
 def _named(name: str) -> list[str]:

@@ -19,7 +19,7 @@ from gpulint.engine.settings import Options, UsageError
 from gpulint.pytest_plugin import coverage
 from gpulint.pytest_plugin.failures import Failure
 from gpulint.pytest_plugin.faults import Faults, identity
-from gpulint.pytest_plugin.launch import Journal, Record, launch
+from gpulint.pytest_plugin.launch import Record, launch
 from gpulint.pytest_plugin.summary import OUTSIDE, Summary
 from gpulint.source.files import save
 
@@ -32,15 +32,13 @@ class Session:
     def __init__(self, config: pytest.Config, flags: Namespace, marker: str) -> None:
         self._config, self._flags, self._marker = config, flags, marker
         self._folder = str(config.invocation_params.dir)
-        self._runtime, self._settings = launch(config, flags)
-        self._journal = Journal(self._settings.journal)
+        self._runtime, self._settings, self._journal = launch(config, flags)
         with _usage_errors():
             self._faults = Faults(
                 self._options(), self._settings.root, self._runtime.is_test, lifted=flags.gpulint_lift
             )
         self._summary = Summary(self._faults, self._runtime.is_test)
         self._backend: str | None = None
-        self._pending: list[Record] = []  # of the test in progress
         self._outside: list[Record] = []
         self._sent: set[str] = set()
         self._lifting = False
@@ -111,7 +109,6 @@ class Session:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_setup(self) -> Wrapper:
         self._outside += self._news()
-        self._pending = []
         self._runtime.restart()
         with self._runtime.running():
             yield
@@ -132,10 +129,10 @@ class Session:
             return  # What its fixtures did is judged with the test.
         failure = Failure(call.excinfo.value) if report.failed and call.excinfo else None
         about_devices = failure is not None and failure.is_about_devices(self._runtime.is_test)
-        self._pending += self._news()
-        if failure and about_devices and not any(_raised(record, failure) for record in self._pending):
+        records = self._news()
+        if failure and about_devices and not any(_raised(record, failure) for record in records):
             self._runtime.check_failed(failure.headline, failure.frames)
-        records, self._pending = self._pending + self._news(), []
+            records += self._news()
         faults = self._faults.weigh(records, failure.text if failure else "")
         digest, shown = self._digest(records, faults), self._shown(faults)
         if shown and failure:
@@ -147,7 +144,7 @@ class Session:
                 report = _skipped(item, call, reason)
                 digest["skips"] = [reason]
         elif failure and self._lifting and not any(record["proved"] for record in faults):
-            self._may_assume_cpu |= about_devices
+            self._may_assume_cpu |= about_devices and not failure.is_the_gpus_refusal(self._runtime.is_test)
             _explain(report, self._unexplained())
         report.gpulint = digest
         outcome.force_result(report)

@@ -23,11 +23,12 @@ WITHDRAWN = "withdrawn"  # later events explained it
 settings = Settings("")
 _flagged: set[str] = set()
 _diverted: list[dict[str, Any]] | None = None
+_diverter = 0
 _counts: dict[tuple[Any, ...], int] = {}
 _resets: list[Callable[[], object]] = [_counts.clear]
 _deferred: list[Callable[[], None]] = []
 _covered: set[tuple[str, int, bool]] = set()
-_open = open  # A test may mock the builtin.
+_open, _getpid = open, os.getpid  # A test may mock these.
 
 
 def configure(new: Settings) -> None:
@@ -37,10 +38,10 @@ def configure(new: Settings) -> None:
 
 
 def divert() -> list[dict[str, Any]]:
-    """Starts afresh, and collects the records in a list."""
-    global _diverted
+    """Starts afresh, and collects this process's records in a list."""
+    global _diverted, _diverter
     _counts.clear()
-    _diverted = []
+    _diverted, _diverter = [], _getpid()
     return _diverted
 
 
@@ -66,11 +67,11 @@ def conclude() -> None:
 
 
 def write(kind: str, **fields: Any) -> None:
-    if _diverted is not None:
+    if _diverted is not None and (_getpid() == _diverter or not settings.tests):
         _diverted.append({"kind": kind, **fields})
         return
     try:
-        with _open(os.path.join(settings.journal, f"{os.getpid()}.jsonl"), "a", encoding="utf-8") as file:
+        with _open(os.path.join(settings.journal, f"{_getpid()}.jsonl"), "a", encoding="utf-8") as file:
             file.write(json.dumps({"kind": kind, **fields}) + "\n")
     except OSError:
         pass  # The run is over and its folder gone; the user's program must not suffer for it.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dis
 import fnmatch
+import functools
+import itertools
 import os
 import sys
 from types import CodeType, FrameType
@@ -21,6 +23,7 @@ _TORCH_WRAPPERS = tuple(
 )
 _PYTHON_WRAPPERS = ("<timeit-src>", "<frozen _collections_abc>", os.sep + "_collections_abc.py")
 _OWN, _WRAPPER, _LIBRARY = range(3)
+_real_path = functools.cache(os.path.realpath)
 
 
 class Site:
@@ -30,7 +33,7 @@ class Site:
 
     def __init__(self, code: CodeType, offset: int) -> None:
         self.code, self.offset = code, offset
-        self.file = os.path.realpath(code.co_filename)
+        self.file = _real_path(code.co_filename)
         self.in_test = is_test(code.co_filename)
         self.coverage = 0  # 1 once it has run an op, and 2 once it has on a GPU
         self.made = 0  # how many host tensors it has made
@@ -43,10 +46,12 @@ class Site:
         return _spans[self]
 
     def _find_span(self) -> list[Any]:
-        here = next(iter(self._instructions()), None)
-        at = getattr(here, "positions", None)
-        if here and at and at.lineno and here.opname.startswith(_EXPRESSIONS):
-            return [self.file, at.lineno, at.col_offset, at.end_lineno, at.end_col_offset]
+        if hasattr(self.code, "co_positions") and self._names()[0].startswith(_EXPRESSIONS):
+            row, end_row, column, end_column = next(
+                itertools.islice(self.code.co_positions(), self.offset // 2, None)
+            )
+            if row:
+                return [self.file, row, column, end_row, end_column]
         rows = [row for offset, row in dis.findlinestarts(self.code) if offset <= self.offset and row]
         row = rows[-1] if rows else self.code.co_firstlineno
         return [self.file, row, None, row, None]
@@ -54,14 +59,17 @@ class Site:
     def drops_result(self) -> bool:
         """Whether this is a call that is a statement of its own."""
         if self not in _drops:
-            names = [each.opname for each in self._instructions()[:2]]
+            names = self._names()
             _drops[self] = names[0].startswith("CALL") and names[1:2] == ["POP_TOP"]
         return _drops[self]
 
-    def _instructions(self) -> list[dis.Instruction]:
-        """This one and those after it. The offset may point into an instruction's inline cache."""
-        every = list(dis.get_instructions(self.code))
-        return every[sum(each.offset <= self.offset for each in every) - 1 :]
+    def _names(self) -> list[str]:
+        """Of this instruction and the next. The offset may point into an instruction's inline cache."""
+        opcodes, at = self.code.co_code[::2], self.offset // 2
+        while dis.opname[opcodes[at]] == "CACHE":
+            at -= 1
+        names = (dis.opname[opcode] for opcode in opcodes[at:])
+        return list(itertools.islice((name for name in names if name != "CACHE"), 2))
 
 
 class Where(NamedTuple):
@@ -99,7 +107,7 @@ def add_test(filename: str) -> None:
 
 def is_test(filename: str) -> bool:
     if filename not in _tests:
-        path = os.path.realpath(filename)
+        path = _real_path(filename)
         # The folders above the project say nothing about it.
         tops = [*_roots, *(os.path.dirname(os.path.dirname(source)) + os.sep for source in _sources)]
         inner = min((path.removeprefix(top) for top in tops), key=len, default=path)
@@ -114,7 +122,7 @@ def _folder_patterns() -> list[str]:
 
 
 def _classify(filename: str) -> int:
-    path = os.path.realpath(filename)
+    path = _real_path(filename)
     if path.startswith(_RUNTIME) or path.endswith(_TORCH_WRAPPERS + _PYTHON_WRAPPERS):
         kind = _WRAPPER
     elif path in _files or (path + os.sep).startswith(tuple(_sources)):
@@ -170,7 +178,8 @@ def stack() -> tuple[Site, ...]:
     found: list[Site] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and len(found) < _DEEPEST:
-        if is_own(frame):
+        kind = _kinds.get(frame.f_code.co_filename)
+        if kind == _OWN or (kind is None and is_own(frame)):
             found.append(site_of(frame))
         frame = frame.f_back
     return tuple(found)

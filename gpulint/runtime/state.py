@@ -28,6 +28,7 @@ class Root(NamedTuple):
     frame: int = 0
     forward: int = 0
     blamed: bool = True  # false where lifting, and not the library, is why it is out of place
+    omitted: Site | None = None  # the call that left out the `device=` which would have been handed down
 
 
 class Block:
@@ -44,9 +45,10 @@ class Block:
     copied: tuple[Root, Block] | None = None  # its last move to another device, and the result
     stream: int | None = None  # that allocated it
     accesses: dict[Any, Any] | None = None
-    # Uses of all of it, on its GPU's default stream, that are not in `accesses` yet: stream, tick and site.
+    # Uses on its GPU's default stream that are not in `accesses` yet: the stream, the tick and the site.
     last_read: tuple[int, int, Site | None] | None = None
     last_write: tuple[int, int, Site | None] | None = None
+    part_read: Any = None  # the extent of `last_read`, as a plain tuple, unless it was all of it
     size = 0  # in bytes, once a shortcut has needed it
     loan: Any = None
     written_at = 0
@@ -68,6 +70,7 @@ class Call:
     target: int | None = None  # emulated only: the device that it was asked to put its result on
     pinned = False
     retry_on: str | None = None  # lifting made it raise, and it can run with its tensors on this device
+    passes_none = False  # it says `device=None`
     _where: Where | None = None
 
     def __init__(self, name: str, names_device: bool) -> None:

@@ -16,10 +16,17 @@ __all__ = ["add_test", "check_failed", "is_test", "random_state", "restart", "ru
 _NEARBY = 5  # lines
 
 
-def start(lift: bool) -> None:
+def start(lift: bool) -> list[dict[str, Any]]:
+    """Gives the list in which this process's records gather. Its children write theirs to files."""
+    records = journal.divert()
+    if _has_started():  # as a pytest-xdist worker whose plugins import torch, say
+        from . import lifting
+
+        journal.write("started", backend=lifting.backend.name)
     boot.boot()
     if lift:
         hooks.after_import("torch", _start_lifting)
+    return records
 
 
 def _start_lifting(_torch: Any) -> None:

@@ -44,7 +44,10 @@ OLDEST_TORCH = (2, 4)
 _METADATA = names(
     "size dim stride numel untyped_storage storage_offset is_contiguous is_floating_point is_complex "
     "element_size __len__ __hash__ _set_grad_enabled get:shape get:dtype get:ndim get:requires_grad "
-    "get:layout get:is_sparse get:is_leaf get:grad_fn get:is_nested get:is_meta"
+    "get:layout get:is_sparse get:is_leaf get:grad_fn get:is_nested get:is_meta "
+    "get:is_quantized get:is_mps get:is_xpu get:is_mkldnn get:itemsize get:nbytes get:_version get:_base "
+    "set:data _has_compatible_shallow_copy_type is_inference "
+    "set:requires_grad requires_grad_ promote_types result_type nelement ndimension data_ptr is_conj is_neg"
 )
 # They read a tensor's memory without the dispatcher seeing it.
 _HOST_READS = names("tolist __repr__ __format__")
@@ -100,6 +103,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
             return _opaque(func, args, kwargs)
         outer = thread.call
         call = thread.call = Call(name, kwargs.get("device") is not None)
+        call.passes_none = "device" in kwargs and not call.names_device
         try:
             result = self.backend.call(call, func, args, kwargs)
             if blame.lifting and func in lifting.FACTORIES:

@@ -95,7 +95,7 @@ def test_verdict(ran, suite, test, verdict, detail):
 
 def test_the_summary_groups_by_cause(ran):
     summary = ran("lifted").summary
-    assert summary.startswith("6 faults on an emulated GPU.\n\n" + cause("lifted", "test_a_missing_device"))
+    assert summary.startswith("7 faults on an emulated GPU.\n\n" + cause("lifted", "test_a_missing_device"))
     assert "in 3 tests: tests/test_shapes.py::Case::test_a_unittest_case, " in summary
     assert "gpulint skipped 1 test:\n  1: it assumes the CPU" in summary
     confirmed = summary.partition("The run confirmed")[2]
@@ -104,7 +104,7 @@ def test_the_summary_groups_by_cause(ran):
 
 def test_coverage_lists_the_functions_that_saw_no_gpu(ran):
     coverage = ran("lifted").summary.partition("GPU coverage: ")[2]
-    assert coverage.startswith("6 of 10 tensor-making functions (60%) ran with GPU inputs.")
+    assert coverage.startswith("7 of 11 tensor-making functions (63%) ran with GPU inputs.")
     assert re.search(r"shapes/__init__.py:\d+: grid ran only on the CPU\n", coverage)
     assert re.search(r"shapes/__init__.py:\d+: never_called did not run\n", coverage)
 

@@ -336,6 +336,7 @@ class Emulated:
         __tracebackhide__ = True
         if step.on_gpu:
             driver.use(step.gpu)
+            placement.require_kernel(step)
             if switch or len({each.block.device for each in step.operands} | {step.device}) > 1:
                 shortcuts.note_crossing(step, bool(switch))
             if streams.current_number(step.gpu) in streams.capturing:

@@ -23,13 +23,13 @@ _reachable: list[tuple[int, int]] = []  # the addresses of the running Triton ke
 
 
 def _register(
-    original: Function, library: Any, op: Any, fn: Function, dispatch_key: str = "", **options: Any
+    original: Function, library: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any
 ) -> Any:
-    name = op if isinstance(op, str) else op.name()
+    name = op_name if isinstance(op_name, str) else op_name.name()
     if not options.get("with_keyset") and not str(getattr(fn, "__name__", "")).startswith("fallthrough"):
         full_name = name if "::" in name else f"{library.ns}::{name}"
         _python_kernels[full_name, dispatch_key or library.dispatch_key] = fn
-    return original(library, op, fn, dispatch_key, **options)
+    return original(library, op_name, fn, dispatch_key, **options)
 
 
 def for_gpu(step: Step) -> Function | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from .. import journal
 from ..ops import COPY_OPERANDS, INDEXED_WRITES, Operand, Step, names
 from ..probes import devices
@@ -30,6 +32,27 @@ _TAKES_ANY_SCALAR = names(
 _MOVE_THEIR_ARGUMENTS = names(
     "ctc_loss _pad_packed_sequence _pack_padded_sequence tensor_split __deepcopy__ __setstate__ nested_tensor"
 )
+# The CPU has kernels for these, and CUDA has none.
+_NO_INTEGERS = names(
+    "mm bmm addmm addmv addbmm baddbmm mv dot vdot _trilinear convolution avg_pool2d avg_pool3d "
+    "max_pool2d_with_indices max_pool3d_with_indices native_dropout_backward"
+)
+_NO_KERNEL = names("histogram _histogramdd_bin_edges _histogramdd_from_bin_cts _histogramdd_from_bin_tensors")
+
+
+def require_kernel(step: Step) -> None:
+    __tracebackhide__ = True
+    name = step.op.name.removesuffix("_")
+    if name in _NO_KERNEL and step.op.builtin:
+        fail(NotImplementedError(f"Could not run 'aten::{name}' with arguments from the 'CUDA' backend."))
+    elif name in _NO_INTEGERS and step.op.builtin:
+        tensors = [each.tensor for each in step.operands]
+        whole = not any(
+            each.is_floating_point() or each.is_complex() or each.is_quantized for each in tensors
+        )
+        if whole and all(each.layout == torch.strided and each.numel() for each in tensors):
+            kind = tensors[0].type().rpartition(".")[2].removesuffix("Tensor")
+            fail(NotImplementedError(f"\"{name}_cuda\" not implemented for '{kind}'"))
 
 
 def describe(device: int) -> str:
@@ -132,7 +155,7 @@ def _is_free(step: Step, operand: Operand) -> bool:
     if operand.tensor.dim() or operand.written:
         return False
     if name in _TAKES_ANY_SCALAR and operand.name in ("value", "values"):
-        return True
+        return not (name.startswith("masked_fill") and step.operands[0].block.device == HOST)
     return operand.block.device == HOST and name.removesuffix("_") not in NO_SCALARS
 
 

@@ -26,9 +26,9 @@ from torch._C import (
 from .. import blame, hooks, journal, sites, timeline
 from ..hooks import Function
 from ..ops import Step, names
-from ..probes import devices, environment, ordering, switches, syncs
+from ..probes import comparisons, devices, environment, ordering, switches, syncs, tf32
 from ..sites import Site
-from ..state import HOST, UNKNOWN, Block, block_of, tensors_in, thread
+from ..state import HOST, UNKNOWN, Block, Call, block_of, tensors_in, thread
 from . import driver, legacy, streams
 
 # None of these waits for the GPU, or puts a result on another device than its operands'.
@@ -43,20 +43,25 @@ _ELEMENTWISE = names(
     "bitwise_and bitwise_or bitwise_not masked_fill tril triu cumsum"
 )
 _COMPUTED = _ELEMENTWISE | names(
+    "isclose diag deg2rad rad2deg hypot logaddexp logsigmoid relu6 hardtanh glu cumprod tile "
     "__eq__ __and__ __or__ __xor__ __invert__ __rsub__ __rdiv__ __rtruediv__ __pow__ __rpow__ __floordiv__ "
     "isnan isinf isfinite nan_to_num maximum minimum sum mean prod var std amax amin max min argmax argmin "
     "all any norm vector_norm logsumexp softmax log_softmax sort argsort topk cat concat stack repeat flip "
-    "roll clone contiguous reshape reshape_as flatten diag_embed outer dot cross gelu silu softplus "
+    "roll clone contiguous reshape reshape_as flatten diag_embed outer cross gelu silu softplus "
     "leaky_relu elu dropout layer_norm group_norm rms_norm batch_norm normalize pad mse_loss l1_loss "
-    "cross_entropy nll_loss max_pool2d avg_pool2d adaptive_avg_pool2d interpolate grid_sample"
+    "cross_entropy nll_loss adaptive_avg_pool2d interpolate grid_sample"
 )
 _LIKE = names("zeros_like ones_like full_like rand_like randn_like new_zeros new_ones new_full")
 _SELECTING = names("gather index_select embedding")
-_PRODUCTS = names("matmul __matmul__ __rmatmul__ mm bmm mv addmm baddbmm linear einsum")
+_PRODUCTS = names("matmul __matmul__ __rmatmul__ mm bmm mv dot addmm baddbmm linear einsum")
+_POOLS = names("max_pool2d avg_pool2d")
 _CONVOLUTIONS = names("conv1d conv2d conv3d")
+_READS = names("item __bool__ __int__ __float__ equal allclose")
 _CASTS = names("float double half bfloat16 long int bool")
-_IN_PLACE = frozenset(f"{name}_" for name in _ELEMENTWISE) | names("zero_ fill_ copy_ uniform_ normal_")
-_FACTORIES = names("zeros ones full eye arange linspace rand randn randint randperm tensor")
+_IN_PLACE = frozenset(f"{name}_" for name in _ELEMENTWISE) | names(
+    "zero_ fill_ copy_ uniform_ normal_ kaiming_uniform_ constant_"
+)
+_FACTORIES = names("zeros ones full eye arange linspace rand randn randint randperm tensor empty")
 
 _TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
 _SIMPLE = frozenset(
@@ -97,7 +102,7 @@ def _operands(args: Any, kwargs: Any) -> tuple[list[Any], list[Block]] | None:
                 block = value.untyped_storage()._gpulint
             except (AttributeError, RuntimeError):
                 return None
-            if block.twin or block.blank or (blocks and block.device != blocks[0].device):
+            if block.twin or block.blank or value.is_nested or (blocks and block.device != blocks[0].device):
                 return None
             tensors.append(value)
             blocks.append(block)
@@ -139,13 +144,12 @@ def _compute(use: int, switch: str | None, func: Function, args: Any, kwargs: An
         return NotImplemented
     tensors, blocks = found
     device = blocks[0].device
-    if device == UNKNOWN or (switch and device >= 0 and _may_differ(switch)):
-        return NotImplemented
-    if device == HOST and any(block.accesses for block in blocks):
+    if device == UNKNOWN or (switch and device >= 0 and _may_differ(switch, tensors[0], args, kwargs)):
         return NotImplemented
     result = _unseen(func, args, kwargs)
     if result is not NotImplemented:
-        _note(use, tensors, blocks, result)
+        written = 0 if use != _WRITE else len(args[0]) if args and type(args[0]) in _SEQUENCES else 1
+        _note(use, tensors, blocks, result, written)
     return result
 
 
@@ -153,45 +157,60 @@ def _is_usual(kwargs: dict[str, Any]) -> bool:
     return all(kwargs.get(name) is None or kwargs[name] is False for name in _UNUSUAL_OPTIONS)
 
 
-def _may_differ(switch: str) -> bool:
+def _may_differ(switch: str, first: Any, args: Any, kwargs: Any) -> bool:
+    """Whether a GPU may round a product, tune it, or have no kernel for it."""
+    if not first.is_floating_point():
+        return True
     if switch == "conv" and (torch._C._get_cudnn_benchmark() or not torch._C._get_cudnn_enabled()):
         return True
-    return switches.allows_tf32(switch)
+    if switch == "conv" and journal.settings.tests and len(args) > 1:
+        groups = args[6] if len(args) > 6 else (kwargs or {}).get("groups", 1)
+        if groups > 0 and args[1].dim() and not tf32.has_enough_channels(args[1], groups):
+            return False
+    return switch != "pool" and switches.allows_tf32(switch)
 
 
-def _note(use: int, tensors: list[Any], blocks: list[Block], result: Any) -> None:
+def _note(use: int, tensors: list[Any], blocks: list[Block], result: Any, written: int) -> None:
+    """The call has written the first `written` of its tensors."""
     device = blocks[0].device
-    if use == _WRITE:
-        made = blocks[:1]
-    elif not (made := _fresh(result, device)):
+    made = blocks[:written] if written else _fresh(result, device)
+    if not made:
         return  # It was a view, or had nothing to do.
     site = sites.innermost(sys._getframe(3))
     if site and site.coverage <= (device >= 0):
         journal.covered(site, device >= 0)
     if device == HOST:
-        _note_on_host(use, blocks, made, site)
+        _note_on_host(tensors, blocks, made, site, written)
         return
     stream = streams.default_number(device)
     tick = timeline.launch(stream, True)
-    noted, needs = (stream, tick, site), 0 if use != _READ_NONE else tick
+    noted, needs, last_wait = (stream, tick, site), 0 if use != _READ_NONE else tick, syncs.last_read
     for index, block in enumerate(blocks if use != _READ_NONE else ()):
-        needs = max(needs, block.written_at if block.written_at <= syncs.last_read else block.depends_on)
-        tensor, written = tensors[index], use == _WRITE and not index
-        if not block.size:
-            block.size = tensor.untyped_storage().nbytes()
+        needed = block.written_at if block.written_at <= last_wait else block.depends_on
+        needs = needed if needed > needs else needs
         if use == _READ_SOME and not index:
             continue
-        if tensor.nbytes != block.size or not tensor.is_contiguous():
-            if extent := ordering.extent_of(tensor):
-                ordering.remember(block, ordering.Use(stream, written, extent, True), site)
-        elif written:
+        tensor = tensors[index]
+        if not block.size:
+            block.size = tensor.untyped_storage().nbytes()
+        whole = tensor.nbytes == block.size and tensor.is_contiguous()
+        if index >= written:
+            block.last_read, block.part_read = noted, None if whole else _geometry(tensor)
+        elif whole:
             block.last_write = noted
-        else:
-            block.last_read = noted
+        elif tensor.numel():
+            ordering.remember(
+                block, ordering.Use(stream, True, ordering.Extent(*_geometry(tensor)), True), site
+            )
     for block in made:
         block.written_at, block.depends_on = tick, needs
-        if use != _WRITE:
+        if not written:
             block.stream, block.made, block.last_write = stream, site, noted
+
+
+def _geometry(tensor: Any) -> tuple[int, Any, Any, int, int]:
+    item = tensor.itemsize
+    return tensor.storage_offset() * item, tensor.shape, tensor.stride(), item, item
 
 
 def _fresh(result: Any, device: int) -> list[Block]:
@@ -205,17 +224,23 @@ def _fresh(result: Any, device: int) -> list[Block]:
     return made
 
 
-def _note_on_host(use: int, blocks: list[Block], made: list[Block], site: Site | None) -> None:
-    roots, from_sizes = blocks[0].roots, True
-    for block in blocks:
+def _note_on_host(
+    tensors: list[Any], blocks: list[Block], made: list[Block], site: Site | None, written: int
+) -> None:
+    telling = blocks
+    if len(blocks) > 1:
+        telling = [block for tensor, block in zip(tensors, blocks, strict=True) if tensor.dim()] or blocks
+    roots, from_sizes = telling[0].roots, True
+    for block in telling:
         if block.roots is not roots and len(roots) < devices.MOST_ROOTS:
             roots = (*roots, *(root for root in block.roots if root not in roots))[: devices.MOST_ROOTS]
+    for block in blocks:
         from_sizes = from_sizes and block.from_sizes
-    for block in blocks[use == _WRITE :]:
+    for block in blocks[written:]:
         block.host_reads += 1
     for block in made:
         block.from_sizes = from_sizes
-        if use != _WRITE:
+        if not written:
             block.roots, block.made = roots, site
 
 
@@ -242,23 +267,53 @@ def _index_of(device: Any) -> int:
 
 
 def _to(func: Function, args: Any, kwargs: Any) -> Any:
-    """Where it changes at most the dtype."""
+    """Where it changes at most the dtype, or is part of `Module.to`."""
     __tracebackhide__ = True
     tensor = args[0]
     if type(tensor) not in _TENSORS or not tensor.is_cpu or (kwargs and kwargs.keys() - {"device", "dtype"}):
         return NotImplemented
-    device, dtype = block_of(tensor).device, tensor.dtype
+    device = target = block_of(tensor).device
+    dtype = tensor.dtype
     for value in (*args[1:], *kwargs.values()) if kwargs else args[1:]:
         kind = type(value)
         if kind is torch.dtype:
             dtype = value
         elif kind in _TENSORS and value.is_cpu and block_of(value).device == device:
             dtype = value.dtype
-        elif value is not None and (kind not in (torch.device, str) or _index_of(value) != device):
+        elif kind in (torch.device, str):
+            target = _index_of(value)
+        elif value is not None and value is not False:
             return NotImplemented
-    if device == UNKNOWN:
+    if UNKNOWN in (device, target) or (device != target and device != HOST):
         return NotImplemented
+    if device != target:
+        return _upload(tensor, dtype, target)
     return tensor if dtype is tensor.dtype else _cast(torch.Tensor.to, (tensor, dtype), None)
+
+
+def _upload(tensor: Any, dtype: Any, gpu: int) -> Any:
+    __tracebackhide__ = True
+    site, direct, _ = sites.locate()
+    if direct or thread.forward or torch.is_grad_enabled() or not _operands((tensor,), None):
+        return NotImplemented  # It may be a needless copy, or have a gradient to send back.
+    driver.use(gpu)
+    if (result := _unseen(torch.Tensor.to, (tensor, dtype), {"copy": True})) is not NotImplemented:
+        (block,) = _fresh(result, gpu)
+        block.stream, block.made = streams.default_number(gpu), site
+        block.written_at = block.depends_on = timeline.tick
+        timeline.host_waits(timeline.snapshot(block.stream))
+        environment.note_gpu_use()
+    return result
+
+
+def _gradient(func: Function, args: Any, kwargs: Any) -> Any:
+    """Once it has been given its tensor's device."""
+    gradient = func(*args)
+    if gradient is None:
+        return None
+    block = block_of(gradient)
+    settled = block.device == block_of(args[0]).device and (block.device == HOST or block.stream is not None)
+    return gradient if settled else NotImplemented
 
 
 def _is_basic(index: Any) -> bool:
@@ -285,11 +340,11 @@ def _set_item(func: Function, args: Any, kwargs: Any) -> Any:
     if not found or len(found[0]) != 1 + (type(value) in _TENSORS):
         return NotImplemented
     tensors, blocks = found
-    if blocks[0].device == UNKNOWN or (blocks[0].device == HOST and any(each.accesses for each in blocks)):
+    if blocks[0].device == UNKNOWN:
         return NotImplemented
     if _unseen(func, args, None) is NotImplemented:
         return NotImplemented
-    _note(_WRITE, [_unseen(torch.Tensor.__getitem__, (target, index), None), *tensors[1:]], blocks, None)
+    _note(_WRITE, [_unseen(torch.Tensor.__getitem__, (target, index), None), *tensors[1:]], blocks, None, 1)
     blocks[0].from_sizes = False
     return None
 
@@ -308,9 +363,11 @@ def _factory(func: Function, args: Any, kwargs: Any) -> Any:
     ):
         return NotImplemented
     device = HOST if asked is None else _index_of(asked) if type(asked) in (torch.device, str) else UNKNOWN
+    site, direct, frame = sites.locate()
+    if func is torch.empty and (direct or thread.emptying):  # It is to be filled, and followed.
+        return NotImplemented
     if device == UNKNOWN or (result := _unseen(func, args, options)) is NotImplemented:
         return NotImplemented
-    site, direct, frame = sites.locate()
     lifted = blame.lifting and asked is None and direct and site is not None and site.in_test
     device = streams.current.device if lifted else device
     (block,) = _fresh(result, device)
@@ -320,7 +377,10 @@ def _factory(func: Function, args: Any, kwargs: Any) -> Any:
     from_data = func.__name__ == "tensor"
     if device == HOST:
         kind = "chosen" if asked is not None else "data" if from_data else "sizes"
-        block.roots, block.from_sizes = devices.new_root(kind, func.__name__, frame), kind == "sizes"
+        block.roots = devices.new_root(
+            kind, func.__name__, frame, asked is None and "device" in (kwargs or ())
+        )
+        block.from_sizes = kind == "sizes"
         return result
     driver.use(device)
     block.stream = stream = streams.default_number(device)
@@ -334,9 +394,32 @@ def _factory(func: Function, args: Any, kwargs: Any) -> Any:
 
 
 def _device(func: Function, args: Any, kwargs: Any) -> Any:
-    if type(args[0]) in _TENSORS and args[0].is_cpu and (device := block_of(args[0]).device) >= 0:
-        return _device_object(device)
-    return NotImplemented
+    if type(args[0]) not in _TENSORS or not args[0].is_cpu or (block := block_of(args[0])).device == UNKNOWN:
+        return NotImplemented
+    if block.device == HOST and block.roots:
+        thread.asked = block.roots, sites.locate()
+    return _device_object(block.device)
+
+
+def _read(func: Function, args: Any, kwargs: Any) -> Any:
+    """A number or a truth value, for which the host waits."""
+    __tracebackhide__ = True
+    found = _operands(args, kwargs) if args and type(args[0]) in _TENSORS else None
+    if (
+        not found
+        or found[1][0].device == UNKNOWN
+        or (result := _unseen(func, args, kwargs)) is NotImplemented
+    ):
+        return NotImplemented
+    block = found[1][0]
+    if block.device >= 0:
+        stream = streams.default_number(block.device)
+        timeline.launch(stream, True)
+        timeline.host_waits(timeline.snapshot(stream))
+        syncs.waited(Call(func.__name__, False), args[0], True)
+    else:
+        block.host_reads += 1
+    return comparisons.scalar(args[0], result, func.__name__)
 
 
 _device_object = functools.cache(streams.as_device)
@@ -350,16 +433,20 @@ def _table() -> dict[Any, Function]:
         _VIEWS: _view,
         _PRODUCTS: compute(_READ_ALL, "matmul"),
         _CONVOLUTIONS: compute(_READ_ALL, "conv"),
+        _POOLS: compute(_READ_ALL, "pool"),
         _IN_PLACE: compute(_WRITE, None),
         _LIKE: functools.partial(_on_gpu_only, _READ_NONE),
         _SELECTING: functools.partial(_on_gpu_only, _READ_SOME),
         _CASTS: _cast,
+        _READS: _read,
+        frozenset(f"_foreach_{name}" for name in _ELEMENTWISE): compute(_READ_ALL, None),
+        frozenset(f"_foreach_{name}" for name in _IN_PLACE): compute(_WRITE, None),
         _FACTORIES: _factory,
         names("to type_as"): _to,
         names("__getitem__"): _get_item,
         names("__setitem__"): _set_item,
     }
-    owners = torch, torch.Tensor, torch.nn.functional, torch.linalg
+    owners = torch, torch.Tensor, torch.nn.functional, torch.linalg, torch.nn.init
     table = {
         function: shortcut
         for group, shortcut in groups.items()
@@ -370,7 +457,8 @@ def _table() -> dict[Any, Function]:
     del table[torch.nn.functional.unfold]  # Unlike the method, it is no view.
     table[torch.nn.functional.embedding] = _embedding
     table[torch.Tensor.device.__get__] = _device
-    for name in ("T", "mT"):
+    table[torch.Tensor.grad.__get__] = _gradient
+    for name in ("T", "mT", "data"):
         table[getattr(torch.Tensor, name).__get__] = _view
     table[torch.where] = lambda func, args, kwargs: (
         _compute(_READ_ALL, None, func, args, kwargs) if len(args) == 3 else NotImplemented

@@ -112,6 +112,8 @@ def _left_torch(real: Any, exact: Any, cause: Rounding | None) -> None:
     """The program may compare two such values in ways that cannot be watched."""
     for other, other_exact, other_cause in _recent:
         blamed = cause or other_cause
+        if blamed and isinstance(other, float):
+            other = other_exact = torch.tensor(other, dtype=torch.float64)
         if blamed and other.shape == real.shape:
             gaps = shadow.gap(real, other), shadow.gap(exact, other_exact)
             if gaps[0] > CANCELLED * gaps[1] and gaps[1] <= 1e-5 * shadow.largest(exact):
@@ -124,6 +126,9 @@ def _left_torch(real: Any, exact: Any, cause: Rounding | None) -> None:
 
 def scalar(tensor: Any, value: Any, how: str) -> Any:
     if not isinstance(value, float):
+        return value
+    if not shadow.twin_of(tensor, Rounding) and not any(cause for _, _, cause in _recent):
+        _recent.append((value, value, None))
         return value
     with unwatched():
         twin, cause = _exact(tensor)

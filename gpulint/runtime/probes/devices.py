@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .. import blame, journal, sites
+from .. import arguments, blame, journal, sites
 from ..journal import ALONE, IF_FAILED, SUPPORT, Mark
 from ..ops import COPIES, SELECTIVE, Operand, Step, names
 from ..state import HOST, Block, Call, Root, block_of, thread
@@ -58,13 +58,16 @@ def _note_harmless(step: Step, on_host: list[Operand]) -> None:
             journal.reached(each.block.made, "scalar", detail)
 
 
-def new_root(kind: str, name: str, frame: int) -> tuple[Root, ...]:
+def new_root(kind: str, name: str, frame: int, passes_none: bool = False) -> tuple[Root, ...]:
     stack = sites.stack()
     if not stack:
         return ()
     stack[0].made += 1
-    blamed = not blame.lifting or blame.is_librarys_doing(kind, name, stack[0])
-    root = Root(kind, name, stack, stack[0].made, frame, thread.forward, blamed)
+    had_choice, omitted = (
+        arguments.origin_of_none() if passes_none and journal.settings.tests else (True, None)
+    )
+    blamed = not blame.lifting or (had_choice and blame.is_librarys_doing(kind, name, stack[0]))
+    root = Root(kind, name, stack, stack[0].made, frame, thread.forward, blamed, omitted)
     asked = thread.asked if kind == "chosen" and name != "cpu" else None
     if asked and asked[1].frame == frame and _same_statement(asked[1].site, stack[0]):
         return (*asked[0][: MOST_ROOTS - 1], root)  # With `device=other.device`, it follows the other.
@@ -82,14 +85,19 @@ def _trace(step: Step, inputs: list[Operand]) -> None:
     if step.on_gpu:
         roots, from_sizes = new_root("chosen", name, step.where.frame), False
     elif inputs:
-        roots = tuple(dict.fromkeys(root for each in inputs for root in each.block.roots))[:MOST_ROOTS]
+        # A scalar would have been welcome on the GPU, so it is no reason for the result to be here.
+        telling = [each for each in inputs if each.tensor.dim()] or inputs
+        roots = tuple(dict.fromkeys(root for each in telling for root in each.block.roots))[:MOST_ROOTS]
         from_sizes = not seeded and all(each.block.from_sizes for each in inputs)
         if step.op.name in SELECTIVE:  # A table may be kept on the host so that only rows of it are moved.
             roots = tuple(root._replace(kind="data") if root.kind == "stranded" else root for root in roots)
     elif step.fresh:
         chosen = seeded or bool(step.call and step.call.names_device)
         kind = "chosen" if chosen else "data" if step.op.name == "lift_fresh" else "sizes"
-        roots, from_sizes = new_root(kind, name, step.where.frame), kind == "sizes"
+        roots, from_sizes = (
+            new_root(kind, name, step.where.frame, bool(step.call and step.call.passes_none)),
+            kind == "sizes",
+        )
         if step.operands and not chosen:  # It takes its device from a template.
             template = step.operands[0].block.roots
             blamed = not blame.lifting or any(root.blamed for root in template)
@@ -116,7 +124,10 @@ def adopted(block: Block) -> None:
 
 
 def _marks(roots: list[Root]) -> list[Mark]:
-    return [(root.stack[0], _LABELS[root.kind]) for root in roots]
+    pairs = (
+        ((root.omitted, "called without `device=`"), (root.stack[0], _LABELS[root.kind])) for root in roots
+    )
+    return [mark for pair in pairs for mark in pair if mark[0]]
 
 
 def _callers(roots: list[Root]) -> list[sites.Site]:

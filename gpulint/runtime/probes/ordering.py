@@ -110,9 +110,10 @@ def _overlap(first: Extent, second: Extent) -> bool:
 def _catch_up(block: Block) -> None:
     """Spells out the uses that shortcuts only noted, now that something may race with them."""
     whole = Extent(0, (block.size,), (1,), 1, 1)
-    for noted, written in ((block.last_write, True), (block.last_read, False)):
-        if noted and block.size:
-            block.accesses = {Use(noted[0], written, whole, True): noted[1:], **(block.accesses or {})}
+    read = Extent(*block.part_read) if block.part_read else whole
+    for noted, written, extent in ((block.last_write, True, whole), (block.last_read, False, read)):
+        if noted and 0 not in extent.shape:
+            block.accesses = {Use(noted[0], written, extent, True): noted[1:], **(block.accesses or {})}
     block.last_read = block.last_write = None
 
 

@@ -30,11 +30,13 @@ _turned_off: list[Site] = []
 
 def allows_tf32(switch: str) -> bool:
     """`switch` is "matmul", "conv" or "rnn"."""
-    if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
-        return False
     if _HAS_PRECISIONS:
-        return bool(torch._C._get_fp32_precision_getter("cuda", switch) == "tf32")
-    return bool(torch._C._get_cublas_allow_tf32() if switch == "matmul" else torch._C._get_cudnn_allow_tf32())
+        allowed = torch._C._get_fp32_precision_getter("cuda", switch) == "tf32"
+    else:
+        allowed = (
+            torch._C._get_cublas_allow_tf32() if switch == "matmul" else torch._C._get_cudnn_allow_tf32()
+        )
+    return bool(allowed and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0")
 
 
 @contextmanager

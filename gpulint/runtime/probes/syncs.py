@@ -47,7 +47,7 @@ def after(step: Step) -> None:
     if step.blocks and step.call and inputs and step.call.name not in ("__repr__", "__format__"):
         tensor = step.operands[0].tensor
         number = step.op.waits and step.call.name in _SCALAR_READS
-        _waited(step.call, tensor, number or (step.call.name == "cpu" and tensor.numel() == 1))
+        waited(step.call, tensor, number or (step.call.name == "cpu" and tensor.numel() == 1))
 
 
 def _needs(block: Block) -> int:
@@ -56,10 +56,10 @@ def _needs(block: Block) -> int:
 
 def read(call: Call, tensor: Any) -> None:
     if block_of(tensor).device >= 0:
-        _waited(call, tensor, call.name == "tolist" and tensor.numel() <= _HOT)
+        waited(call, tensor, call.name == "tolist" and tensor.numel() <= _HOT)
 
 
-def _waited(call: Call, tensor: Any, small: bool) -> None:
+def waited(call: Call, tensor: Any, small: bool) -> None:
     global last_read
     site, block = call.where.site, block_of(tensor)
     if site is None or thread.in_backward:

@@ -51,13 +51,15 @@ def switch_for(step: Step, backend: Backend) -> str | None:
 def _suits_tensor_cores(step: Step) -> bool:
     """For other shapes, cuDNN and cuBLAS often choose a float32 kernel although TF32 is allowed."""
     if step.op.name.startswith("convolution"):
-        first, second = step.argument("weight").shape[:2]
-        channels = first // step.argument("groups"), second
-        return all(count >= 8 and count % 4 == 0 for count in channels)
+        return has_enough_channels(step.argument("weight"), step.argument("groups"))
     if step.op.name.endswith(("mm", "mm_")):
         left, right = (step.args[position] for position in OPS[step.op.name])
         return bool(min(*left.shape[-2:], right.shape[-1]) > 1)
     return True
+
+
+def has_enough_channels(weight: Any, groups: int) -> bool:
+    return all(count >= 8 and count % 4 == 0 for count in (weight.shape[0] // groups, *weight.shape[1:2]))
 
 
 def rounded(tensor: Any) -> Any:
