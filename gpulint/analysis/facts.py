@@ -30,6 +30,14 @@ class Unfollowed(NamedTuple):
     folder: str = ""  # as a source root, it would help
 
 
+class Configured(NamedTuple):
+    """An event: a finding with a place inside `code` rests on an entry of a configuration file."""
+
+    code: Span
+    entry: Span
+    text: str
+
+
 class Facts:
     """The events seen while analysing one file. They may lie in other files of the project."""
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 
-from gpulint.analysis.facts import OpenQuestion, Unfollowed
+from gpulint.analysis.facts import Configured, Facts, OpenQuestion, Unfollowed
 from gpulint.analysis.run import analyse
 from gpulint.engine.outcome import Candidate, Outcome, not_analysed, settle
 from gpulint.findings import BlindSpot, Edit, Finding, Fix, Place, Severity
@@ -45,7 +46,7 @@ def examine(path: str, project: Project, target: Target, rules: Sequence[Rule]) 
         try:
             for diagnostic in rule.check(facts):
                 if anchor := _anchor(diagnostic, path):
-                    finding = _finding(diagnostic, anchor, rule, project)
+                    finding = _finding(_with_configuration(diagnostic, facts), anchor, rule, project)
                     origin = diagnostic.at.span
                     is_minor = not rule.threshold.is_met_by(diagnostic.grade)
                     candidates.append(Candidate(finding, origin, rule.strict_only, is_minor))
@@ -85,6 +86,16 @@ def _failure(path: str, culprit: str, error: Exception) -> Candidate:
         f"internal failure in {culprit}: {type(error).__name__}: {error!s:.200}",
         "this is a bug in gpulint; run with GPULINT_DEBUG=1 for the traceback",
     )
+
+
+def _with_configuration(diagnostic: Diagnostic, facts: Facts) -> Diagnostic:
+    places = [label.span for label in (diagnostic.at, *diagnostic.related)]
+    entries = {
+        one.entry: Label(one.entry, one.text)
+        for one in facts.of(Configured)
+        if one.entry not in places and any(map(one.code.contains, places))
+    }
+    return replace(diagnostic, related=(*diagnostic.related, *entries.values())) if entries else diagnostic
 
 
 def _anchor(diagnostic: Diagnostic, path: str) -> Label | None:

@@ -19,7 +19,7 @@ from gpulint.index.lost_imports import LostImport, lost_imports
 from gpulint.index.modules import Modules, Symbol
 from gpulint.index.packaging import Packaging
 from gpulint.index.reach import Reach, Reachability
-from gpulint.index.records import MAIN, TOP_LEVEL
+from gpulint.index.records import DECORATES, MAIN, TOP_LEVEL
 from gpulint.index.roles import Role, is_test_name, role_of
 from gpulint.knowledge.torch import Names
 from gpulint.source.project import INDEX_QUERY, Project
@@ -231,6 +231,19 @@ class Index:
         """The project's functions, methods and classes with this last name."""
         files = self._modules.nominated(" " + name)
         return [one for file in files for one in self._modules.symbols(file) if one.last_name == name]
+
+    @_question
+    def decorated(self, name: str) -> list[Symbol]:
+        """The decorated functions and classes that have a name as their own, or as a string in their code."""
+        modules, found = self._modules, []
+        needles = (f"class {name}", f"def {name}", f'"{name}"', f"'{name}'")
+        files = {file for needle in needles for file in modules.nominated(needle)}
+        for path in sorted(files.intersection(modules.nominated("@"))):
+            for own, one in modules.record(path).definitions.items():
+                is_named = "." not in own and (own == name or '"' + name in one.features)
+                if is_named and any(reference.flags & DECORATES for reference in one.references):
+                    found.append(Symbol(path, own))
+        return found
 
     @_question
     def built_extensions(self) -> list[str]:

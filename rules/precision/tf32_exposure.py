@@ -36,6 +36,11 @@ _NEEDS = {
         "sampled at these coordinates",
         "or compute the coordinates in float64",
     ),
+    Need.OFFSETS: (
+        "which silently rounds two large offsets before they cancel, so the motion between them is wrong",
+        "the leading digits cancel here",
+        "or subtract a nearby origin first",
+    ),
     Need.CANCELLATION: (
         "and the subtraction of nearly equal squares turns its error into silently wrong results",
         "the leading digits cancel here",

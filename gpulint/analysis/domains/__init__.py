@@ -25,6 +25,8 @@ def _any(effects: Set[str], words: str) -> bool:
 
 def _devices(entry: Set[str], file: Set[str]) -> bool:
     has_tensors = "torch" in file or ("tensor" in file and "other_framework" not in file)
+    if has_tensors and {"program", "top_level", "gpu"} <= entry:
+        return True  # the effects of what it builds by name are not known
     return has_tensors and _any(entry, "host_tensor host_library host_read dropped_move loop")
 
 
@@ -69,5 +71,6 @@ FAMILIES = (
     Family("precision", _precision, ("switches",)),
     Family("shapes", _shapes, ("switches", "precision")),
     Family("switches", _switches),
+    Family("by_name", _runs_under_switches, ("switches",)),
     Family("memory.unwritten", _unwritten),
 )

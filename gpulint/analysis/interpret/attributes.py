@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpulint.analysis.interpret import instances, invalidation
-from gpulint.analysis.model import classes, names
+from gpulint.analysis.model import classes, containers, names
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE
 from gpulint.analysis.model.guards import as_value
 from gpulint.analysis.model.machine import Machine
@@ -29,6 +29,7 @@ from gpulint.analysis.model.values import (
     Super,
     Tensor,
     Value,
+    children,
     literal,
 )
 from gpulint.analysis.torch import distributions, metadata, modules, parameters
@@ -54,6 +55,8 @@ def read(vm: Machine, owner: Value, name: str, span: Span) -> Value:
         return names.package_member(vm, owner, name)
     if isinstance(owner, Super):
         return _of_super(vm, owner, name, span)
+    if name == "__name__" and isinstance(owner, Class | Function):
+        return Constant(owner.node.name)
     if isinstance(owner, Class):
         member = classes.member_of(vm, owner, name)
         return _bound(vm, member, owner, span) if member else Method(owner, name)
@@ -129,6 +132,8 @@ def _of_instance(vm: Machine, owner: Instance, name: str, span: Span) -> Value:
     if name != "device" and (member := classes.member_of(vm, owner.of, name)):
         is_stale = invalidation.may_be_stale(member) and invalidation.is_assigned_later(vm, owner, name)
         return Opaque() if is_stale else _bound(vm, member, owner, span)
+    if isinstance(members := children(owner), Mapping) and name in members.cells:
+        return containers.entry(members, Constant(name)) or UNKNOWN
     if name == "__class__" and owner.of:
         return owner.of
     if owner.is_module and (value := modules.attribute(vm, owner, name, span)):
@@ -171,7 +176,10 @@ def write(vm: Machine, owner: Value, name: str, value: Value, span: Span) -> Non
     if isinstance(owner, Instance):
         instances.build(vm, owner)
         modules.replace_state(vm, owner, value)
-        is_fallback = vm.guards and isinstance(value, Constant | Slice) and name in owner.assigned_at
+        is_never_left = isinstance(value, Constant | Slice) or (
+            isinstance(value, Tensor) and value.registered
+        )
+        is_fallback = vm.guards and is_never_left and name in owner.assigned_at
         if not is_fallback:
             owner.assigned_at[name] = span
         value = Opaque() if value is UNKNOWN else value

@@ -57,6 +57,8 @@ def is_unrelated(vm: Machine, function: Function, call: Call) -> bool:
     given = _given(call)
     if any(isinstance(one, (Tensor, DeviceValue, Function)) or one.notes for one in given):
         return False
+    if vm.is_script_run and any(isinstance(one, Instance) and one.is_module for one in given[1:]):
+        return False  # it may keep the model, and call it later
     classes = (
         one.of for one in given if isinstance(one, Instance) and one.of and function.node.name != "__init__"
     )

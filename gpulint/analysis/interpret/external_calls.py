@@ -209,12 +209,23 @@ def guess(vm: Machine, callee: Value, call: Call) -> Value:
     if device.is_accelerator:
         # In a step, a value that is called is a layer; a method of an unknown object may give anything.
         is_layer = vm.frame.in_step and callee is not UNKNOWN and callee is not call.receiver
+        is_layer |= _runs_a_model(vm, callee, call, tensors)
         return Opaque(
             device, likely_tensor=is_layer or (vm.frame.in_step and call.name == ".__call__"), is_guess=True
         )
     if isinstance(callee, Opaque) and _was_placed(callee):
         return Opaque(callee.device)
     return Opaque(accelerator_among(given) if vm.frame.in_step and not tensors else UNKNOWN_DEVICE)
+
+
+def _runs_a_model(vm: Machine, callee: Value, call: Call, tensors: list[Tensor | Opaque]) -> bool:
+    """In a function that trains, an object that is called with nothing but the batch that was just moved."""
+    function = vm.frame.function
+    if not (function and isinstance(callee, Opaque) and len(tensors) == len(call.values()) == 1):
+        return False
+    is_object = call.name == ".__call__" or isinstance(call.receiver, Instance)
+    is_batch = tensors[0].device.is_given and not getattr(tensors[0], "is_guess", False)
+    return is_object and is_batch and vm.uses(function.node, ".backward")
 
 
 def _was_placed(value: Opaque) -> bool:

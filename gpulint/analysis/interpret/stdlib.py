@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 
 from gpulint.analysis.interpret import instances, operators
-from gpulint.analysis.model import classes, containers, strings
+from gpulint.analysis.model import classes, containers, names, strings
 from gpulint.analysis.model.devices import SymbolKind
 from gpulint.analysis.model.guards import as_value
 from gpulint.analysis.model.join import join, join_all
@@ -25,6 +25,7 @@ from gpulint.analysis.model.values import (
     Instance,
     Mapping,
     Opaque,
+    Package,
     Partial,
     Scalar,
     Sequence,
@@ -155,6 +156,26 @@ def _chain(vm: Machine, call: Call) -> Value:
     return containers.new_sequence(vm, "iterator", members, exact=False)
 
 
+def _selection(vm: Machine, call: Call) -> Value:
+    """Some of the members of an iterable, which comes after the test if there is one."""
+    source = call.get(0 if call.name == "itertools.islice" else 1) or UNKNOWN
+    if not isinstance(source, Sequence | Instance):
+        return source if isinstance(source, External) and call.name == "itertools.islice" else UNKNOWN
+    members = containers.items_of(vm, source, call.span).members
+    # A test may be there to keep out just the one that is on the host.
+    return sequence("iterator", [containers.any_of(members)], exact=False)
+
+
+def _flattened(vm: Machine, call: Call) -> Value:
+    return sequence("iterator", [vm.element(_next(vm, call), call.span)], exact=False)
+
+
+def _import_module(vm: Machine, call: Call) -> Value | None:
+    name = literal(call.get(0))
+    module = names.dotted(vm, call.span.path, name) if isinstance(name, str) else None
+    return module if isinstance(module, Package) else None
+
+
 def _next(vm: Machine, call: Call) -> Value:
     return vm.element(call.arguments[0], call.span)
 
@@ -177,9 +198,9 @@ def _extreme(vm: Machine, call: Call) -> Value:
 def _isinstance(vm: Machine, call: Call) -> Value:
     value, kinds = call.arguments[0], call.get(1) or UNKNOWN
     tested = leaves(kinds)
-    names = {kind.name for kind in tested if isinstance(kind, External)}
+    spelt = {kind.name for kind in tested if isinstance(kind, External)}
     # Lists and tuples are not always told apart, so only a test for both is decided.
-    if isinstance(value, Sequence) and value.kind in ("list", "tuple") and names >= _SEQUENCE_TYPES:
+    if isinstance(value, Sequence) and value.kind in ("list", "tuple") and spelt >= _SEQUENCE_TYPES:
         return as_value(True)
     outcomes = {_is_a(vm, value, kind) for kind in tested} if tested else {None}
     return as_value(True if True in outcomes else None if None in outcomes else False)
@@ -327,6 +348,9 @@ _WITH_ARGUMENTS = {
         _first,
         "abs iter functools.update_wrapper itertools.cycle tqdm.tqdm tqdm.auto.tqdm tqdm.notebook.tqdm",
     ),
+    **_builtins(_flattened, "itertools.chain.from_iterable"),
+    **_builtins(_import_module, "importlib.import_module"),
+    **_builtins(_selection, "filter itertools.filterfalse itertools.islice itertools.takewhile"),
     **_builtins(_getattr, "getattr"),
     **_builtins(_isinstance, "isinstance"),
     **_builtins(_length, "len"),

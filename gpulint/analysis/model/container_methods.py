@@ -73,6 +73,11 @@ def of_text(owner: Value, name: str, call: Call) -> Value:
     text = literal(owner)
     if name == "format" and isinstance(text, str):
         return strings.formatted(text, call.values())
+    known = (
+        strings.folded(text, name, call.arguments) if isinstance(text, str) and not call.keywords else None
+    )
+    if known is not None and not call.spread:
+        return Constant(known) if isinstance(known, str) else sequence("list", map(Constant, known))
     if name in ("split", "rsplit", "splitlines"):
         return sequence("list", [Scalar("text")], exact=False)
     return Scalar("object")

@@ -70,6 +70,7 @@ class Origin:
     insertion: int | None = None  # the offset at which `, device=…` can be added
     via: tuple[Span, ...] = ()
     built_by: Span | None = None  # the outermost constructor call that it was made under
+    for_data: frozenset[str] = frozenset()  # the tests that lead to it, if all are about the data
     omitted_device: bool = False  # `span` is a call of a helper that takes a device, and was given none
 
 
@@ -174,7 +175,15 @@ def join_devices(first: Device, second: Device, guard: Guard | None = None) -> D
     if host.fetched and other.is_accelerator:
         return UNKNOWN_DEVICE  # "bring it back if it is a tensor", "offload it if asked to"
     # "The GPU if there is one" and "move it if need be" both end on the GPU.
-    if other.where is DeviceKind.GPU or other.moved_from:
+    if (other.where is DeviceKind.GPU or other.moved_from) and not _is_for_odd_data(host, other, guard):
         return other
     host = only_when(host, guard if guard is None or host is first else (guard[0], not guard[1]))
     return host if host.is_host else other
+
+
+def _is_for_odd_data(host: Device, other: Device, guard: Guard | None) -> bool:
+    """Whether the data, as with an empty sample, and not the hardware, picks the host's path."""
+    return bool(host.origins) and all(
+        one.for_data and (guard is None or guard[0] in one.for_data) and one not in other.moved_from
+        for one in host.origins
+    )

@@ -197,6 +197,9 @@ def _join_alike(first: Any, second: Any, guard: Guard | None, depth: int) -> Val
         return _join_mappings(first, second, guard, depth)
     if isinstance(first, Function):
         return first
+    if isinstance(first, Instance) and first.is_module != second.is_module:
+        module, wrapper = (first, second) if first.is_module else (second, first)
+        return wrapper if module in wrapper.attributes.values() else None  # "wrap it unless it is wrapped"
     if isinstance(first, Instance):
         return first if first.of is second.of or (first.is_module and second.is_module) else None
     if isinstance(first, External):

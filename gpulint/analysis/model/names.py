@@ -187,6 +187,21 @@ def _module(vm: Machine, path: str, dotted: str, level: int) -> Value:
     return module
 
 
+def dotted(vm: Machine, path: str, name: str) -> Value:
+    """The module, or the member of one, that an absolute name stands for in a file."""
+    first, *rest = parts = name.split(".")
+    value = _module(vm, path, first, 0) if all(map(str.isidentifier, parts)) else UNKNOWN
+    for part in rest:
+        if isinstance(value, Package):
+            inner = imports.child(vm.project, value.folder, part) if value.folder else None
+            value = Package(f"{value.name}.{part}", *inner) if inner else package_member(vm, value, part)
+        elif isinstance(value, External):
+            value = symbol(vm, f"{value.name}.{part}")
+        else:
+            value = (member(vm, value.scope, part) if isinstance(value, Class) else None) or UNKNOWN
+    return value
+
+
 def external_name(vm: Machine, scope: Scope, node: nodes.Expression) -> str:
     """The canonical name of a dotted expression that comes straight from a library. Nothing is parsed."""
     root, _, rest = nodes.path_of(node).partition(".")

@@ -9,9 +9,27 @@ from gpulint.analysis.model.values import (
     Constant,
     Scalar,
     Value,
+    literal,
 )
 
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%\d*[ds]")
+_FOLDED = frozenset({"split", "rsplit", "partition", "rpartition", "replace", "lower", "upper", "strip"})
+_LONGEST_NAME = 200
+
+
+def folded(text: str, method: str, arguments: list[Value]) -> str | list[str] | None:
+    """The result of one of the methods that take a name apart, if all its arguments are known."""
+    if (
+        method not in _FOLDED
+        or len(text) > _LONGEST_NAME
+        or not all(isinstance(one, Constant) for one in arguments)
+    ):
+        return None
+    try:
+        result = getattr(text, method)(*map(literal, arguments))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return result if isinstance(result, str) else list(result)
 
 
 def text_pattern(value: Value) -> str:

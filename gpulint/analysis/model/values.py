@@ -118,7 +118,7 @@ class DeviceValue(Value):
 class DType(Value):
     name: str | None
     of_accelerated: bool = False  # it was read from a tensor that may be on a GPU
-    read_from: Opaque | None = None  # when that is of unknown type
+    read_from: Opaque | Tensor | None = None  # when the type or the device of that is unknown
 
 
 @dataclass(slots=True, eq=False)

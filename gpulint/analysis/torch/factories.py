@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, Origin, OriginKind, on_gpu, on_host
+from gpulint.analysis.model.devices import (
+    UNKNOWN_DEVICE,
+    Device,
+    Origin,
+    OriginKind,
+    SymbolKind,
+    on_gpu,
+    on_host,
+    symbolic,
+)
+from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.values import (
@@ -14,6 +24,7 @@ from gpulint.analysis.model.values import (
     DeviceValue,
     DType,
     External,
+    Opaque,
     Scalar,
     Sequence,
     Tensor,
@@ -23,11 +34,13 @@ from gpulint.analysis.model.values import (
     literal,
 )
 from gpulint.analysis.torch import arguments, arrays
-from gpulint.analysis.torch.type_inference import as_tensor
+from gpulint.analysis.torch.type_inference import USES_NUMPY, as_tensor
+from gpulint.index import Role
 from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import FactoryRow, OperationRow
 from gpulint.source.python import nodes
 
+_HOST_WORK = '.cpu .numpy .from_numpy .load .read "cpu'
 _LEGACY_SIZES = FactoryRow("sizes", placement="host")
 _LEGACY_DATA = FactoryRow("shape", placement="host", contents="data")
 
@@ -37,7 +50,10 @@ def create(vm: Machine, call: Call) -> Value | None:
     if row is None:
         return None
     if isinstance(dtype := call.keywords.get("dtype"), DType) and dtype.read_from:
-        dtype.read_from.has_dtype = True  # torch would refuse one of NumPy's
+        if isinstance(dtype.read_from, Opaque):
+            dtype.read_from.has_dtype = True  # torch would refuse one of NumPy's
+        if row.placement == "default" and row.contents != "data" and "device" not in call.keywords:
+            _take_as_given(vm, dtype, dtype.read_from, call)
     model = _model(vm, call, row)
     given = [leaf for value in call.arguments for leaf in leaves(value) if isinstance(leaf, Tensor)]
     inputs = [tensor for tensor in given if tensor is not model or row.placement != "like"]
@@ -46,6 +62,25 @@ def create(vm: Machine, call: Call) -> Value | None:
     if isinstance(out := call.keywords.get("out"), Tensor):
         return vm.operated(Operation("compute", call, inputs, out, OperationRow(), written=out))
     return vm.operated(Operation("create", call, inputs, result))
+
+
+def _take_as_given(vm: Machine, dtype: DType, source: Opaque | Tensor, call: Call) -> None:
+    """Code that adapts to a tensor's dtype is meant for any tensor, wherever that came from."""
+    frame = vm.frame
+    if source.device is not UNKNOWN_DEVICE or call.span.path != vm.facts.path or frame.depth != 1:
+        return
+    is_entry = frame.call is not None and frame.call.node is None and not (frame.in_setup or frame.in_loader)
+    if not (is_entry and frame.function) or vm.uses(
+        (frame.function.owner or frame.function).node, _HOST_WORK
+    ):
+        return
+    if USES_NUMPY not in frame.evidence and vm.index.role(call.span.path) is Role.LIBRARY:
+        written = (one.value for one in getattr(call.node, "arguments", ()) if one.keyword == "dtype")
+        name = "".join(nodes.path_of(one).removesuffix(".dtype") for one in written)
+        source.device = symbolic(SymbolKind.ARGUMENT, name, call.span)
+        if isinstance(source, Opaque) and source.tensor:
+            source.tensor.device = source.device
+        dtype.of_accelerated = True
 
 
 def _legacy_row(call: Call) -> FactoryRow | None:
@@ -141,7 +176,26 @@ def host_origin(vm: Machine, call: Call, made: OriginKind) -> Origin:
         insertion=arguments.insertion_point(vm, call),
         via=vm.via(),
         built_by=constructors[-1].span if constructors else None,
+        for_data=_tests_of_data(vm) if vm.guards and made is OriginKind.SIZES else frozenset(),
     )
+
+
+def _tests_of_data(vm: Machine) -> frozenset[str]:
+    """Those of the present function, or else of its caller; none if there are others among them."""
+    for frame in filter(None, (vm.frame, vm.frame.caller)):
+        code = frame.function.node if frame.function else vm.module
+        if keys := [key for key, _ in vm.guards if code.start <= vm.tests[key][0].start < code.end]:
+            return frozenset(keys if all(_is_of_data(vm, frame, vm.tests[key][0]) for key in keys) else ())
+    return frozenset()
+
+
+def _is_of_data(vm: Machine, frame: Frame, test: nodes.Expression) -> bool:
+    """Whether it asks how large a tensor is, or whether there is one."""
+    if isinstance(test, nodes.Logical):
+        return _is_of_data(vm, frame, test.left) and _is_of_data(vm, frame, test.right)
+    if isinstance(test, nodes.Comparison) and test.operator in ("is", "is not"):
+        return isinstance(test.left, nodes.Name) and test.left.name in frame.evidence
+    return vm.uses(test, ".shape .size .numel .nelement .any")
 
 
 def _counts_integers(call: Call) -> bool:

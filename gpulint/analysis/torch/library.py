@@ -70,6 +70,8 @@ def call(vm: Machine, call: Call) -> Value | None:
         return TRUE
     if name in knowledge.names("libraries", "assumed", "false"):
         return FALSE
+    if name == "torch.cuda.set_device" and isinstance(first, Opaque):
+        arguments.given_device(first, call)  # so that `to` takes it for a device, and not for a dtype
     if name in _MODELS:
         return _MODELS[name](vm, call)
     if name in knowledge.names("libraries", "wrappers", "tracing") and first:
@@ -194,11 +196,21 @@ def _size(vm: Machine, call: Call) -> Value:
     )
 
 
+def _mixed_precision(vm: Machine, call: Call) -> Value:
+    """Apex gives back the models and the optimizers, whose dtypes are then its own affair."""
+    models, optimizers = call.get(0, "models") or UNKNOWN, call.get(1, "optimizers")
+    for model in leaves(models):
+        if isinstance(model, Instance):
+            modules.place(vm, model, None, DType(None))
+    return sequence("tuple", [models, optimizers]) if optimizers else models
+
+
 def _broadcast(vm: Machine, call: Call) -> Value:
     return sequence("tuple", call.arguments) if call.arguments and not call.spread else UNKNOWN
 
 
 _MODELS: dict[str, Callable[[Machine, Call], Value]] = {
+    "apex.amp.initialize": _mixed_precision,
     "torch.Size": _size,
     "torch.autograd.Variable": lambda vm, call: call.get(0) or UNKNOWN,
     "torch.autograd.grad": _gradients,

@@ -29,7 +29,7 @@ def attribute(vm: Machine, tensor: Tensor, name: str, span: Span) -> Value:
     if name == "device":
         return DeviceValue(chosen(vm, "", span) if device.is_open else device)
     if name == "dtype":
-        return DType(tensor.dtype, device.is_accelerator)
+        return DType(tensor.dtype, device.is_accelerator, tensor if device is UNKNOWN_DEVICE else None)
     if name in ("shape", "ndim"):
         return _shape(tensor) if name == "shape" else _rank(tensor)
     if name in ("is_cuda", "is_cpu") and (

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 
-from gpulint.analysis.model import classes
+from gpulint.analysis.model import classes, containers
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, OriginKind, on_host
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.store import Cells
@@ -104,7 +104,10 @@ def configure(vm: Machine, module: Instance, call: Call) -> None:
 def _members(vm: Machine, layer: str, call: Call) -> Sequence | Mapping:
     first = call.get(0, "modules")
     if layer.endswith("Dict"):
-        return Mapping(dict(first.cells) if isinstance(first, Mapping) else {})
+        members = Mapping({})
+        if isinstance(first, Mapping | Sequence):
+            containers.update_mapping(vm, members, first)
+        return members
     if isinstance(first, Mapping):
         items = Items(tuple(first.cells.values()), True)
     elif layer.endswith("Sequential"):

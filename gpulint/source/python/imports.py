@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpulint.source.project import Project
+from gpulint.source.python import nodes
+from gpulint.source.python.modules import lowered
+from gpulint.source.text import SourceError
 
 # Known from the tables, even in a project that holds their source.
 ALWAYS_FOREIGN = frozenset({"torch", "numpy"})
@@ -22,14 +26,27 @@ class Resolver:
 
     def __init__(self, project: Project, path: str, source_roots: tuple[str, ...] = ()) -> None:
         self._project = project
-        self._folder = os.path.dirname(path)
+        self._path, self._folder = path, os.path.dirname(path)
         self._roots = (*source_roots, *project.derived(_search_path, self._folder))
 
     def top_level(self, name: str) -> Location | None:
         if name in ALWAYS_FOREIGN:
             return None
         found = [location for root in self._roots if (location := child(self._project, root, name))]
-        return next((location for location in found if location.file), found[0] if found else None)
+        return next(
+            (location for location in found if location.file), found[0] if found else self._sibling(name)
+        )
+
+    def _sibling(self, name: str) -> Location | None:
+        """A script has its own folder on the path, even beside an `__init__.py`."""
+        project = self._project
+        found = None if name in sys.stdlib_module_names else child(project, self._folder, name)
+        if not found or not found.file or found.file == self._path or self._path.endswith("__init__.py"):
+            return None
+        package = dotted_name(project, self._folder).partition(".")[0]
+        is_member = not project.derived(_imported_roots, self._path).isdisjoint(("", package))
+        wraps_a_library = not project.derived(_imported_roots, found.file).isdisjoint(("", package, name))
+        return None if is_member or wraps_a_library else found
 
     def relative(self, level: int) -> Location:
         folder = self._folder
@@ -88,3 +105,13 @@ def _search_path(project: Project, folder: str) -> tuple[str, ...]:
         if not (inside or is_package) or folder == os.path.dirname(folder):
             return (*roots, *(os.path.join(project.root, name) for name in ("src", "python")))
         folder = os.path.dirname(folder)
+
+
+def _imported_roots(project: Project, path: str) -> set[str]:
+    """The first name of each of a file's imports; "" for a relative one, or if the file is broken."""
+    try:
+        body = project.derived(lowered, path).body
+    except SourceError:
+        return {""}
+    statements = (one for one in nodes.walk(body, only=nodes.Statement) if isinstance(one, nodes.Import))
+    return {"" if one.level else one.module.partition(".")[0] for one in statements}

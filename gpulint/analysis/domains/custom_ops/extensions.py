@@ -69,6 +69,8 @@ class Extensions(HazardTracker):
 
     def called(self, call: Call, result: Value) -> Value:
         name = call.name.removesuffix(".default")
+        if name == "torch.cuda._compile_kernel()":
+            return self._launch_compiled(call, result)
         if f"{name}()" in knowledge.names("custom_ops", "extensions", "loaders"):
             return noted(result, _Loaded(call))
         if isinstance(call.receiver, Opaque) and (loaded := call.receiver.note(_Loaded)):
@@ -94,6 +96,16 @@ class Extensions(HazardTracker):
 
         use = stream_of(self.vm.project, function, namespace=namespace, inline=inline)
         return self._launch(function if loader else name, use, call, result) if use or is_declared else result
+
+    def _launch_compiled(self, call: Call, result: Value) -> Value:
+        stream = call.get(4, "stream")
+        is_current = is_none(stream) and not call.open_keywords
+        op = CustomOp("_compile_kernel", "current" if is_current else "given")
+        lane = self.timeline.current.lane if is_current else lane_of(stream)
+        self.vm.tracker(Launching).call(
+            op, lane, call.span, [call.get(2, "args") or UNKNOWN], None, Ordering()
+        )
+        return result
 
     def _may_be_built(self, name: str) -> bool:
         """A module from nowhere may be built by other means than `setup.py`. It matters on a side stream."""

@@ -39,5 +39,9 @@ class HostCollectives(Tracker):
     def _has_only_nccl(self) -> bool:
         index = self.vm.index
         starters = index.users_anywhere(".init_process_group")
-        names_nccl = all(one.name in index.users(one.path, '"nccl') for one in starters)
+        names_nccl = all(
+            one.name in (users := index.users(one.path, '"nccl'))
+            or not set(users).isdisjoint(index.users(one.path, "default=nccl"))
+            for one in starters
+        )
         return bool(starters) and names_nccl and not index.users_anywhere('"gloo .GLOO "cpu:gloo*')

@@ -43,6 +43,7 @@ class _Read(NamedTuple):
     source: Storage | None  # of which it reads one element
     seen: Sighting
     beside: str = ""
+    only_reads: bool = False  # its loop does little else
 
 
 @dataclass
@@ -53,6 +54,7 @@ class _Pass:
     waits_anyway: bool = False  # it has a read that it needs
     uploads: bool = False  # with a blocking copy, which waits for the work before it too
     runs_a_model: bool = False
+    works_on_host: bool = False  # through a library, which may well cost more than its reads
     is_outer: bool = False  # it holds another loop, whose work dwarfs one read
 
 
@@ -101,6 +103,10 @@ class LoopReads(Tracker):
             if loop.passes == 1 and self._running[loop].reads:  # the read may be what makes the timing true
                 self._waits(call)
         return result
+
+    def escaped(self, call: Call) -> None:
+        if self.vm.loops and not call.name.startswith(("builtins.", "torch.")):
+            self._running[self.vm.loops[-1]].works_on_host = True
 
     def _waits(self, call: Call) -> None:
         for loop in self.vm.loops:
@@ -182,7 +188,11 @@ class LoopReads(Tracker):
             if read.source and self._written.get(read.source, -1) <= loop.born:
                 around = read.seen if seen.runs_a_model else _around(read.seen, loop)
                 self._candidates.append(
-                    read._replace(seen=around, beside="the loop waits for more than this" * is_busy)
+                    read._replace(
+                        seen=around,
+                        beside="the loop waits for more than this" * is_busy,
+                        only_reads=not seen.works_on_host,
+                    )
                 )
             elif not (read.source or seen.waits_anyway or seen.is_outer or is_brief):
                 uploads = seen.uploads and read.event.waste is Waste.COLLECTED
@@ -190,7 +200,7 @@ class LoopReads(Tracker):
 
     def finished(self) -> None:
         judge, best = self.vm.tracker(Judge), dict[Span, LoopRead]()
-        for event, device, source, seen, beside in self._candidates:
+        for event, device, source, seen, beside, only_reads in self._candidates:
             symbol = device.symbol
             is_parameter = symbol and symbol.kind is SymbolKind.INPUT and source and not source.born
             if symbol and is_parameter and not self.vm.tracker(Parameters).is_main_input(symbol):
@@ -199,8 +209,10 @@ class LoopReads(Tracker):
                 if source and (site := _before_inner_loop(seen, event.loop)):
                     beside = beside or judge.wait_beside(site, only_copies=True)
                 cost = judge.cost(seen, beside)
-                # What a plain function computes from its arguments is on a GPU only where steps call it.
-                if source and not (seen.in_step or device.is_given) and cost.rate < Rate.STEP:
+                # What a plain function computes from its arguments is on a GPU only where steps call it,
+                # or where it is itself the step of a loop, as in sampling.
+                least = Rate.LOOP if only_reads else Rate.STEP
+                if source and not (seen.in_step or device.is_given) and cost.rate < least:
                     continue
                 event = replace(event, grade=grade._replace(cost=cost))
                 best[event.loop] = max(best.get(event.loop, event), event, key=_rate)

@@ -9,7 +9,7 @@ from gpulint.analysis.domains.devices.events import BareFactory, Misplaced, Outc
 from gpulint.analysis.domains.devices.faults import Mix, TransferFilter
 from gpulint.analysis.domains.devices.host_paths import HostPaths
 from gpulint.analysis.evidence.judge import Judge
-from gpulint.analysis.facts import OpenQuestion
+from gpulint.analysis.facts import Configured, OpenQuestion
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, Origin, OriginKind, SymbolKind, on_host
 from gpulint.analysis.model.guards import tested_types
@@ -34,7 +34,7 @@ from gpulint.analysis.torch import arguments, indexing, modules
 from gpulint.grades import Cost, Evidence, Grade, Rate, Threshold
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
-from gpulint.source.text import Span
+from gpulint.source.text import CONFIGURATION_SUFFIXES, Span
 
 
 class Mixing(Tracker):
@@ -229,6 +229,8 @@ class Mixing(Tracker):
         events.sort(key=lambda one: (*_rank(one), one.use.path != facts.path))
         for event in self._one_for_each_spelling(_one_for_each_fault(events)):
             facts.add(event)
+            if (chosen := event.other.chosen_at) and chosen.path.endswith(CONFIGURATION_SUFFIXES):
+                facts.add(Configured(event.use, chosen, "chooses the GPU"))
         # A step or a proof here leaves nothing for a caller to add.
         sure = (one for one in events if one.grade.evidence > Evidence.LATENT and not one.grade.cost)
         settled = {origin.span for one in sure for origin in one.host.origins}

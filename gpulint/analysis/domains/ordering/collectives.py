@@ -93,6 +93,10 @@ class Collectives(HazardTracker):
             return sequence("list", [noted(result, Handle(frozenset({work})))], exact=False)
         if self._started and call.name == "torch.distributed.barrier" and "async_op" not in call.keywords:
             self._wait(frozenset(self._started))  # a group runs its collectives in order
+        if name == "get_future" and call.receiver:
+            if future := call.receiver.note(Handle):
+                return noted(result, future)
+            name = "wait"  # whose future it is, is not known
         if self._started and call.receiver and name in listed("distributed", "waits"):
             handle = call.receiver.note(Handle)
             only_asks = name == "is_completed" and is_a_statement(self.vm, call)

@@ -73,6 +73,7 @@ class Hazards(HazardTracker):
         self.racing: set[Hashable] = set()  # the streams whose work something uses too early
         self.unforked: set[Lane] = set()  # and those that start too early
         self.places: set[Span] = set()  # of the hazards that stand, with the calls that lead there
+        self.shared_models: set[Buffer] = set()  # those whose parameters a side stream uses
         self._called: set[nodes.Function] = set()
 
     def entry_started(self, entry: Entry) -> None:
@@ -85,6 +86,10 @@ class Hazards(HazardTracker):
     def submit(self, work: Work, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> Work:
         """Queues work on its lane, after checking that the lane is ordered after what it depends on."""
         self.timeline.stamp(work)
+        if work.lane is not MAIN and work.kind is not Kind.UNFOLLOWED and (models := self.memory.models):
+            wholes = [models[one.storage] for one in (*reads, *writes) if one.storage in models]
+            self.shared_models.update(wholes)
+            reads = [*reads, *wholes]
         if work.lane is not MAIN or not self.timeline.is_plain:
             self.check(work, reads, writes)
         return self.timeline.queue(work, reads, writes)

@@ -15,7 +15,7 @@ from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNSURE, Kind,
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
-from gpulint.analysis.model.values import Call, Fact, Function, Instance, Storage, Value
+from gpulint.analysis.model.values import Call, Fact, Function, Instance, Storage, Value, literal, noted
 from gpulint.source.text import Span
 
 
@@ -24,6 +24,13 @@ class Freed(Fact):
     use: Work
     span: Span
     step: int
+
+
+@dataclass(frozen=True)
+class Backing(Fact):
+    """On a tensor's storage object."""
+
+    storages: frozenset[Storage]
 
 
 class Lifetimes(HazardTracker):
@@ -84,7 +91,20 @@ class Lifetimes(HazardTracker):
             self._recorded_sites |= {(storage.made_at, call.span) for storage in storages}
         elif name in listed("calls", "keeping") and self._allocated:
             self._protected |= storages_held(call.values())
+        elif name in ("untyped_storage", "storage") and call.receiver:
+            return noted(result, Backing(frozenset(storages_held([call.receiver]))))
+        elif call.name.endswith(".resize_") and call.receiver and literal(call.get(0)) == 0:
+            self._free(call.receiver.note(Backing), call.span)
         return result
+
+    def _free(self, backing: Backing | None, span: Span) -> None:
+        """Emptying a storage frees its block, whoever holds the tensor."""
+        recorded = {made for made, _ in self._recorded_sites}
+        for storage in backing.storages & self._borrowed.keys() if backing else ():
+            if storage.made_at not in recorded and self._is_exposed(storage, self._borrowed[storage]):
+                self._protected.discard(storage)
+                self._recycled.discard(storage)
+                self.remember(storage, Freed(self._borrowed[storage], span, self.vm.steps))
 
     def _recorded_in_vain(self, storage: Storage, lane: Lane, call: Call) -> None:
         """Inside the block, `current_stream()` is the side stream, and no longer the consumer."""

@@ -45,6 +45,7 @@ from gpulint.analysis.model.values import (
     sequence,
 )
 from gpulint.analysis.torch.indexing import parts_of
+from gpulint.analysis.torch.parameters import LISTING_METHODS
 from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import METHOD
 from gpulint.source.python import nodes
@@ -65,6 +66,8 @@ class Memory(Tracker):
         self.weights = Buffer(Storage(Span("", 0, 0), 0))  # any that a model has been given through `.data`
         self.backward = Buffer(Storage(Span("", 0, 0), 0))  # all the gradients that `backward` writes
         self.ambiguous = {self.weights.storage}  # each may stand for another member of its container
+        self.models: dict[Storage, Buffer] = {}  # for a listed parameter, all those of its model
+        self._parameters: dict[Value, Buffer] = {}
         self._stored_under: dict[Storage, Hashable] = {}
         self.redrawn: dict[Storage, int] = {}  # the step from which it stands for another object's memory
         self._attributes: dict[tuple[Storage, str], Storage] = {}
@@ -164,6 +167,9 @@ class Memory(Tracker):
         if name in ("numpy", "data_ptr") and receiver and (buffer := self.buffer(receiver, call.span)):
             self.tensors.add(buffer.storage)
             return noted(result, buffer)
+        if name in LISTING_METHODS and isinstance(receiver, Instance):
+            whole = self._parameters.setdefault(receiver, Buffer(Storage(call.span, 0)))
+            self.models.update(dict.fromkeys(storages_held([result]), whole))
         if call.name in listed("views", "wrappers") or call.name == "builtins.int":
             return self._wrapped(call, result)
         if isinstance(receiver, External) and name in listed("views", "arrays") and receiver.note(Buffer):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpulint.analysis.domains.ordering.base import last_name, listed
-from gpulint.analysis.domains.ordering.buffers import Buffer, attach, known_buffer
+from gpulint.analysis.domains.ordering.buffers import Buffer, attach, known_buffer, storages_held
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
 from gpulint.analysis.domains.ordering.syntax import written_with
@@ -14,6 +14,7 @@ from gpulint.analysis.model.values import (
     Call,
     Constant,
     DType,
+    External,
     Opaque,
     Tensor,
     Value,
@@ -61,6 +62,8 @@ class Operations(HazardTracker):
 
     def called(self, call: Call, result: Value) -> Value:
         """`backward` runs on the stream that made the loss."""
+        if self.hazards.shared_models and call.name.startswith("torch.optim.") and last_name(call) == "step":
+            self._step(call)
         if not call.name.endswith(".backward") or not self.timeline.current.switch:
             return result
         lane, loss = self.timeline.current.lane, call.receiver and known_buffer(call.receiver)
@@ -69,6 +72,14 @@ class Operations(HazardTracker):
             work = self.timeline.stamp(Work(Kind.KERNEL, lane, call.span))
             self.timeline.queue(work, [], [self.memory.backward])
         return result
+
+    def _step(self, call: Call) -> None:
+        """An optimizer writes the parameters that it was made with."""
+        made = call.receiver.made_by if isinstance(call.receiver, External) else None
+        given = storages_held([made.get(0, "params")]) if made else ()
+        models = self.hazards.shared_models.intersection(map(self.memory.models.get, given))
+        if models and self.timeline.current.lane is MAIN:
+            self.hazards.submit(Work(Kind.KERNEL, MAIN, call.span), [], list(models))
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         if name == "grad" and (gradient := known_buffer(result)):

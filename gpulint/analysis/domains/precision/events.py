@@ -31,6 +31,7 @@ class Need(Enum):
     ANGLES = "angles"
     INTEGERS = "integers"
     COORDINATES = "coordinates"
+    OFFSETS = "offsets"
     CANCELLATION = "cancellation"
     SOLVER = "solver"
 

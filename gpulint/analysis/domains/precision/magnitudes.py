@@ -24,6 +24,7 @@ class Magnitude(Fact):
     counts: bool = False  # positions or indices, perhaps shifted
     is_ramp: bool = False  # counts that have been scaled
     are_rates: bool = False  # a geometric series, as rotary and sinusoidal embeddings use
+    is_inverse: bool = False  # of a matrix with values of that size
 
     def joined(self, other: Magnitude | None) -> Magnitude | None:
         return self if self == other else None
@@ -108,10 +109,13 @@ def _derived(name: str, operation: Operation) -> Magnitude | None:
         return first
     if len(operation.inputs) == 1 and first and (series := _of_series(name, first, operation.call)):
         return series
+    if name in ("inverse", "inv"):
+        return first and Magnitude(first.top, is_inverse=not first.is_inverse)
     if name == "cumsum" and operation.inputs[0].dtype in ("int64", "int32", "bool"):
         return Magnitude(None, is_whole=True, counts=True)
     if name in table.switch_of() and known:
-        return Magnitude(max(one.top or 1 for one in known))
+        is_inverted = any(one.is_inverse for one in known)
+        return None if is_inverted else Magnitude(max(one.top or 1 for one in known))
     if name in _SAME_SIZE:
         return first and Magnitude(first.top, first.is_whole and name in ("abs", "neg", "pad"))
     if len(operation.call.arguments) == 2:

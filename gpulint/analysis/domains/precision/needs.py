@@ -13,6 +13,7 @@ from gpulint.analysis.model.values import Call, Tensor, Value, leaves
 
 _SHORT_SEQUENCE = 128  # positions up to this turn an angle by a few hundredths of a radian at most
 _SMALL_IMAGE = 256  # pixels; in a smaller one, coordinates are off by a tenth of a pixel at most
+_FAR_POSE = 256  # beyond this, a position is rounded by a tenth of its unit
 _INTEGERS = ("int64", "int32", "int16")
 
 
@@ -54,11 +55,13 @@ class Products(Tracker):
         if not rounded or rounded.work.span != call.span or rounded.work.is_learned:
             return
         events, name = self.vm.tracker(Tf32Events), rounded.work.name
-        largest = max((one.top or 0 for one in rounded.operands if one), default=0)
+        largest = max((one.top or 0 for one in rounded.operands if one and not one.is_inverse), default=0)
         if largest > EXACT_UP_TO:
             events.needs(rounded, Need.LARGE_VALUES, call.span, f"{largest:,.0f}")
         elif name == "cdist" or (name in ("addmm", "baddbmm") and rounded.of_squares):
             events.needs(rounded, Need.CANCELLATION, call.span)
+        elif _undoes_an_offset(rounded.operands):
+            events.needs(rounded, Need.OFFSETS, call.span)
         elif name == "affine_grid":
             sizes = leaves(call.get(1, "size") or result)
             if any((number(size) or 0) >= 2 * _SMALL_IMAGE for size in sizes[2:]):
@@ -84,7 +87,7 @@ def _need(name: str, position: int, rounded: Rounded, operation: Operation) -> N
         _counts_past(rounded.operands, _SHORT_SEQUENCE) or _turns(rounded.operands)
     ):
         return Need.ANGLES
-    if name == "grid_sample" and position == 1 and _counts_past(rounded.operands, _SMALL_IMAGE):
+    if name == "grid_sample" and position == 1 and _counts_past(rounded.sources, _SMALL_IMAGE):
         return Need.COORDINATES
     return None
 
@@ -93,9 +96,19 @@ def _counts_past(operands: tuple[Magnitude | None, ...], limit: int) -> bool:
     return any(one and one.counts and (one.top is None or one.exceeds(limit)) for one in operands)
 
 
+def _undoes_an_offset(operands: tuple[Magnitude | None, ...]) -> bool:
+    """`inverse(a) @ b`, where both are far from the origin, as poses in a world's coordinates are."""
+    far = [one for one in operands if one and one.exceeds(_FAR_POSE) and not one.is_whole]
+    return len(far) == 2 and far[0].is_inverse != far[1].is_inverse
+
+
 def _turns(operands: tuple[Magnitude | None, ...]) -> bool:
     """Whatever is multiplied by a geometric series of rates is a position or a time."""
-    return None in operands and any(one and one.are_rates for one in operands)
+    may_be_far = any(
+        one is None or (not one.are_rates and (one.top is None or one.exceeds(_SHORT_SEQUENCE)))
+        for one in operands
+    )
+    return may_be_far and any(one and one.are_rates for one in operands)
 
 
 def _cancels(name: str, rounded: Rounded, inputs: list[Tensor], position: int) -> bool:
@@ -103,6 +116,6 @@ def _cancels(name: str, rounded: Rounded, inputs: list[Tensor], position: int) -
     if len(inputs) != 2 or not inputs[1 - position].note(Square):
         return False
     other = inputs[1 - position].note(Rounded)
-    if other is None:
+    if other is None or (other.work != rounded.work and not rounded.of_squares):  # rounded further up
         return rounded.work.switch == "matmul" and (name == "sub" or rounded.is_negated)
     return name == "sub" and rounded.of_squares and other.is_squared

@@ -53,6 +53,7 @@ class Rounded(Fact):
     recipe: frozenset[str]  # two values with the same recipe were rounded alike
     operands: tuple[Magnitude | None, ...] = ()  # of `work`
     of_squares: bool = False  # an operand of `work` was a square
+    sources: tuple[Magnitude | None, ...] = ()  # `operands`, and those of the products just before it
     guarded_by: frozenset[Span | None] = frozenset()  # settings that kept later work out of TF32
     is_direct: bool = True  # only arranged, scaled or shifted since
     is_negated: bool = False
@@ -308,7 +309,10 @@ def _rounded_by(work: Work, operands: Many[Value]) -> Rounded | None:
     history, recipe = (earlier.history, earlier.recipe) if earlier else (frozenset(), frozenset())
     history = history | {work} if len(history) < _MOST_WORK else history
     of_squares = any(one.note(Square) for one in operands)
-    return Rounded(work, history, recipe | parts | {name}, magnitudes, of_squares)
+    before = (rounded for one in operands if (rounded := one.note(Rounded)) and rounded.is_direct)
+    further = (source for one in before if not one.work.is_learned for source in one.sources)
+    sources = tuple(dict.fromkeys((*magnitudes, *further)))
+    return Rounded(work, history, recipe | parts | {name}, magnitudes, of_squares, sources)
 
 
 def _gradient(loss: Rounded) -> Rounded:

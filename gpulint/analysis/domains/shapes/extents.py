@@ -19,7 +19,6 @@ from gpulint.analysis.domains.shapes.notes import (
 )
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.options import usual_value
-from gpulint.analysis.model.devices import DeviceKind
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.values import (
@@ -200,7 +199,7 @@ class Extents(ShapeTracker):
         return noted(element, counter)
 
     def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
-        is_on_gpu = isinstance(result, Opaque) and result.device.where is DeviceKind.GPU
+        is_on_gpu = isinstance(result, Opaque) and result.device.is_given
         return noted(result, Mask()) if is_on_gpu and isinstance(node, nodes.Comparison) else result
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
@@ -243,8 +242,10 @@ def _arithmetic(operator: str, left: Value, right: Value) -> Extent | None:
     if one and other:
         return _of_both(operator, one, other)
     extent, plain = (one, right) if one else (other, left)
-    if extent is None or (extent.source and extent.source.cause is Cause.COUNTER and operator == "%"):
+    if extent is None:
         return None
+    if extent.source and extent.source.cause is Cause.COUNTER and operator == "%":
+        return extent if one and (_whole(plain) or 0) > limit("few_steps") else None
     if operator == "-" and other:
         return replace(other, is_subtracted=not other.is_subtracted)
     if operator in ("//", "/"):

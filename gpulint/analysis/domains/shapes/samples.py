@@ -84,6 +84,18 @@ class Samples(ShapeTracker):
             return self._collated(result, self.steps.loaders.get(call.span))
         if isinstance(receiver, Instance):
             return self._inherited(receiver, call, result)
+        if name.endswith(".encode") and self._encodes_text(call):
+            source = self.steps.source(call.span, Cause.TOKENS)
+            return noted(result, self.steps.varying(source, [Axis(0, -1)], self.steps.is_per_sample()))
+        if name in ("builtins.list", "builtins.bytearray") and call.arguments and call.arguments[0].notes:
+            is_text = (
+                (shape := shape_of(call.arguments[0])) and shape.source and shape.source.cause is Cause.TOKENS
+            )
+            return (
+                with_shape(result, shape)
+                if is_text and not isinstance(call.arguments[0], Sequence)
+                else result
+            )
         if isinstance(result, Tensor | Constant | Instance) or name.startswith(
             ("builtins.", knowledge.METHOD)
         ):
@@ -105,6 +117,17 @@ class Samples(ShapeTracker):
         if loaded := self._loaded(call, result):
             return loaded
         return self._array_call(call, result)
+
+    def _encodes_text(self, call: Call) -> bool:
+        """`text.encode()`, of a text that comes anew at each step and has not just been cut or padded."""
+        if isinstance(call.receiver, Constant) or not all(isinstance(one, Constant) for one in call.values()):
+            return False
+        is_whole = call.node is not None and not any(
+            isinstance(one, nodes.Slice) for one in nodes.walk(call.node)
+        )
+        code = self.vm.frame.function.node if self.vm.frame.function else self.vm.module
+        is_padded = self.vm.uses(code, ".ljust .rjust .center .zfill .hexdigest")
+        return is_whole and not is_padded and self.steps.is_repeated(call.span)
 
     def _array_call(self, call: Call, result: Value) -> Value:
         """NumPy, OpenCV and the methods of arrays and images."""
@@ -141,6 +164,9 @@ class Samples(ShapeTracker):
             if isinstance(left, External) and left.made_by and (sample := self._sample(left, span)):
                 return sample
             is_array = isinstance(left, External | Opaque) and not isinstance(literal(right), str)
+            own = result.note(Shape) if isinstance(right, Constant) else None
+            if own and own.source and own is not left.note(Shape):
+                return result  # it was stored there, so the owner is a list
             if (is_array and left.note(Shape)) or (not isinstance(left, Mapping) and _is_sliced(right)):
                 return with_shape(result, self.vm.tracker(TensorShapes).indexed(left, right, span))
         elif isinstance(result, Sequence):

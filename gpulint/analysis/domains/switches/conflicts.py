@@ -10,6 +10,7 @@ from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, Value, accelerator_among
+from gpulint.source.text import Span
 
 
 class Conflicts(Tracker):
@@ -39,6 +40,10 @@ class Conflicts(Tracker):
             requests = (state.stored(slot) for slot in ("deterministic", "algorithms"))
             determinism = next((request for request in requests if request.on), None)
             if not (benchmark.on and determinism):
+                continue
+            # Whoever turns one on in a configuration file finds the other there too.
+            entries = frozenset(one for one in state.conditions if isinstance(one[0].subject, Span))
+            if is_unusual(entries) and entries & benchmark.when:
                 continue
             # Whoever asks for benchmarking by an option of its own can leave that option off.
             own = benchmark.when - determinism.when

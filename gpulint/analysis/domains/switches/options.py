@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.switches import configuration
 from gpulint.analysis.domains.switches.roots import Roots
+from gpulint.analysis.model import strings
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
@@ -24,11 +25,13 @@ from gpulint.analysis.model.values import (
     Function,
     Mapping,
     Opaque,
+    Partial,
     Scalar,
     Sequence,
     Value,
     literal,
     noted,
+    sequence,
 )
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -43,6 +46,7 @@ _PICKS_HARDWARE = re.compile(r"(?i)(?:use_?|n_?|num_?)?(?:cuda|gpus?|devices?)(?
 class Option(Fact):
     key: Hashable
     default: nodes.Literal
+    entry: Span | None = None  # of the configuration file that gives it
 
     def joined(self, other: Option | None) -> Option | None:
         return self if self == other else None
@@ -84,6 +88,27 @@ def without(value: Value, *kinds: type[Fact]) -> Value:
     return value
 
 
+def _taken_apart(text: Value, call: Call) -> Value | None:
+    """The parts of a name are options too, and come from the same place."""
+    option = text.note(Option)
+    if not option or not isinstance(option.default, str) or call.keywords:
+        return None
+    known = strings.folded(option.default, call.name.rpartition(".")[2], call.arguments)
+    if isinstance(known, list):
+        return sequence("list", [Opaque(notes=(_derived(option, part),)) for part in known])
+    return None if known is None else Opaque(notes=(_derived(option, known),))
+
+
+def _derived(option: Option, text: str) -> Option:
+    return Option((option.key, text), text, option.entry)
+
+
+def _joined_text(parts: tuple[Value, ...], result: Value) -> Value:
+    options, texts = [option for one in parts if (option := one.note(Option))], [*map(usual_value, parts)]
+    is_known = options and all(isinstance(one, str) for one in texts)
+    return noted(result, _derived(options[0], "".join(map(str, texts)))) if is_known else result
+
+
 def _destination(flag: str) -> str:
     return flag.lstrip("-").replace("-", "_")
 
@@ -105,6 +130,8 @@ class Options(Tracker):
             self._defaults.update(call.keywords)
         elif name.endswith((".lower", ".strip")) and call.receiver and (option := call.receiver.note(Option)):
             return noted(result, option)
+        elif call.receiver and call.receiver.notes and (parts := _taken_apart(call.receiver, call)):
+            return parts
         elif isinstance(result, Constant) or first is None:
             pass
         elif name in ("os.getenv", "os.environ.get"):
@@ -119,7 +146,7 @@ class Options(Tracker):
             return self._option(result, (subject(first), literal(call.get(1))), call.get(2))
         elif name in _CONVERSIONS and (option := first.note(Option)):
             is_zero = name == "builtins.int" and option.default == "0"
-            return noted(result, Option(option.key, 0 if is_zero else option.default))
+            return noted(result, replace(option, default=0) if is_zero else option)
         elif name in _CONVERSIONS and isinstance(first, Constant):
             return first if isinstance(first.value, bool | int) else result
         return result
@@ -153,6 +180,12 @@ class Options(Tracker):
         given, first = owner.made_by.keywords.get(name), owner.made_by.get(0)
         if given is None and isinstance(first, Mapping):
             given = first.cells.get(name)
+        if (
+            given
+            and (given.note(Option) or isinstance(given, Mapping))
+            and owner.name == "argparse.Namespace()"
+        ):
+            return given
         return (
             self._option(result, (owner.made_by, name), given)
             if given
@@ -166,10 +199,12 @@ class Options(Tracker):
         is_loaded = isinstance(owner, Opaque) or (isinstance(owner, External) and "(" in owner.name)
         if not is_loaded or not isinstance(result, Opaque | External):
             return result
-        value = self.vm.project.derived(configuration.agreed_values).get(key)
-        return result if value is None else noted(result, Option((subject(owner), key), value))
+        found = self.vm.project.derived(configuration.agreed_values).get(key)
+        return noted(result, Option(found[1], *found)) if found else result
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        if operator in ("+", "f") and any(one.notes for one in operands):
+            return _joined_text(operands, result)
         if operator != "[]":
             return result
         owner, key = operands
@@ -184,7 +219,7 @@ class Options(Tracker):
             return self._configured(owner, literal(key), result)
         # A table that an option picks from gives its usual row, as unlike rows cannot be joined.
         row = owner.cells.get(usual_value(key)) if isinstance(owner, Mapping) and key.note(Option) else None
-        return row if isinstance(row, Sequence | Function | Class) else result
+        return row if isinstance(row, Sequence | Function | Class | Partial) else result
 
     def function_entered(self, function: Function, call: Call) -> None:
         if function.node.decorators:

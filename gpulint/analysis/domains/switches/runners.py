@@ -7,7 +7,7 @@ from functools import partial
 
 from gpulint.analysis.domains.switches import table
 from gpulint.analysis.domains.switches.events import Setting
-from gpulint.analysis.domains.switches.options import Option
+from gpulint.analysis.domains.switches.options import Option, usual_value
 from gpulint.analysis.domains.switches.roots import is_under_main_guard
 from gpulint.analysis.domains.switches.states import merged
 from gpulint.analysis.domains.switches.writes import Switches
@@ -138,7 +138,8 @@ class Runners(Tracker):
         loader = self._loader(module if data is None or is_none(data) else data, data_hook, call)
         device, precision = symbolic(SymbolKind.CHOSEN, "", call.span), options.get("precision")
         is_full = precision is None or (
-            isinstance(precision, Constant) and precision.value in _FULL_PRECISION
+            bool(isinstance(precision, Constant) or precision.note(Option))
+            and usual_value(precision) in _FULL_PRECISION
         )
         modules.place(vm, module, device, None if is_full else DType(None))
         # It moves each batch as a data-parallel wrapper does.

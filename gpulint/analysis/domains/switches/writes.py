@@ -13,6 +13,7 @@ from gpulint.analysis.domains.switches.options import Option
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_program
 from gpulint.analysis.domains.switches.states import TF32_SWITCHES, Slots, SwitchState, SwitchStates, merged
 from gpulint.analysis.domains.switches.table import SwitchRow
+from gpulint.analysis.facts import Configured
 from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
@@ -124,6 +125,9 @@ class Switches(Tracker):
     def _placed(self, new: Setting, slot: str, state: SwitchState) -> Setting:
         old = state.setting(slot, self.vm.facts.target)
         undoes = old.undoes if old.on is new.on else old if old.span else None
+        for predicate, _ in state.conditions:
+            if new.span and isinstance(entry := predicate.subject, Span):  # that of a configuration's option
+                self.vm.facts.add(Configured(new.span, entry, "this value decides it"))
         return replace(new, via=self.vm.via(), when=state.conditions, undoes=undoes)
 
     def write(self, row: SwitchRow, value: Value, span: Span, lasting: bool = True) -> None:

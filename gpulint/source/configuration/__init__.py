@@ -1,0 +1,1 @@
+"""Configuration files as data. Nothing in one is ever run."""
