@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint docs benchmark ecosystem history
+.PHONY: demo test test-gpu lint docs benchmark benchmark-editor ecosystem history
 
 # The example has bugs on purpose, so its findings are not a failure.
 demo: $(VENV)/.linter
@@ -21,6 +21,9 @@ docs: $(VENV)/.linter
 
 benchmark: $(VENV)/.development
 	$(BIN)/python benchmarks/speed.py
+
+benchmark-editor: $(VENV)/.development
+	$(BIN)/python benchmarks/editor.py
 
 ecosystem: $(VENV)/.development
 	$(BIN)/python benchmarks/ecosystem.py

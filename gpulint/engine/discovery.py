@@ -14,7 +14,7 @@ from gpulint.source.text import NATIVE_SUFFIXES, NOTEBOOK_SUFFIX, SourceError
 from gpulint.source.walk import walk
 
 SUFFIXES = (".py", NOTEBOOK_SUFFIX, *NATIVE_SUFFIXES)
-_ONLY_WHEN_NAMED = (".pyi", ".pyw")
+ONLY_WHEN_NAMED = (".pyi", ".pyw")
 
 
 class Discovery(NamedTuple):
@@ -43,7 +43,7 @@ def discover(paths: Iterable[str], configurations: Configurations, *, force_excl
                     unreadable=files.add,
                 )
             )
-        elif path.endswith((*SUFFIXES, *_ONLY_WHEN_NAMED)) or _is_python_script(path):
+        elif path.endswith((*SUFFIXES, *ONLY_WHEN_NAMED)) or _is_python_script(path):
             files.add(path)
         else:
             skipped[given] = "it is not Python, a notebook, CUDA or C++"

@@ -6,11 +6,13 @@ import importlib
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 
 from gpulint.engine import cache
 from gpulint.engine.cache import Result
 from gpulint.engine.outcome import Outcome, not_analysed
 from gpulint.engine.settings import Options
+from gpulint.engine.stack import collector_paused, with_deep_stack
 from gpulint.source.project import Overlays, Project, find_root
 from gpulint.source.store import FOLDER_NAME, Store
 from gpulint.source.text import NATIVE_SUFFIXES
@@ -27,6 +29,7 @@ _HELD_CHARACTERS = 20_000_000
 class Examiner:
     def __init__(self, options: Options, overlays: Overlays) -> None:
         self.results: dict[Task, Result] = {}  # used only where they still hold
+        self.poll: Callable[[], None] = lambda: None
         self._options = options
         self._overlays = overlays
         self._projects: dict[str, Project] = {}
@@ -36,11 +39,22 @@ class Examiner:
     def project(self, path: str) -> Project:
         folder = os.path.dirname(path)
         if folder not in self._by_folder:
-            root = find_root(path)
+            root = find_root(path, self._options.folders)
             if root not in self._projects:
                 self._projects[root] = Project(root, self._store(root), self._overlays)
+                self._projects[root].poll = self.poll
             self._by_folder[folder] = self._projects[root]
         return self._by_folder[folder]
+
+    def take_over(self, earlier: Examiner, poll: Callable[[], None], *, relist: bool) -> None:
+        """Keeps what it knows of the projects that hold an overlay."""
+        self.poll = poll
+        roots = {find_root(path, self._options.folders) for path in self._overlays}
+        self._projects = {root: one for root, one in earlier._projects.items() if root in roots}
+        inside = tuple(os.path.join(root, "") for root in roots)
+        self.results = {task: one for task, one in earlier.results.items() if task[0].startswith(inside)}
+        for project in self._projects.values():
+            with_deep_stack(partial(project.refresh, self._overlays, relist=relist))
 
     def outcomes(self, tasks: Sequence[Task], progress: Progress | None = None) -> dict[str, Outcome]:
         stale = [task for task in tasks if not self._recall(task)]
@@ -61,7 +75,6 @@ class Examiner:
     def examine(self, task: Task) -> Result:
         from gpulint.engine.checker import examine  # a cached run never imports the analysis
         from gpulint.engine.registry import all_rules
-        from gpulint.engine.stack import with_deep_stack
 
         path, target = task
         project, rules = self.project(path), list(all_rules().values())
@@ -91,7 +104,6 @@ class Examiner:
         if alone and not self._options.isolate_crashes:
             yield from ((task, self.examine(task)) for task in tasks)
             return
-        from gpulint.engine.stack import collector_paused
         from gpulint.engine.workers import run_in_workers
 
         with collector_paused():
@@ -101,8 +113,8 @@ class Examiner:
         yield from run_in_workers(work, tasks, self._options.jobs, _crashed)
 
     def _make_room_for(self, project: Project) -> None:
-        """Files come project by project, so only one needs its texts."""
-        if self._last_used and self._last_used is not project:
+        """Files come project by project, so only one needs its texts; but not from an editor."""
+        if self._last_used and self._last_used is not project and self._options.folders is None:
             self._last_used.release_all()
         self._last_used = project
 
@@ -111,7 +123,8 @@ class Examiner:
         installed = any(os.path.basename(above) in INSTALL_FOLDERS for above in ancestors(root))
         if not self._options.cache or (installed and not folder):
             return None
-        return Store(os.path.abspath(folder or os.path.join(root, FOLDER_NAME)), cache.build())
+        folder = os.path.abspath(folder or os.path.join(root, FOLDER_NAME))
+        return Store(folder, cache.build(), writes=self._options.write_cache)
 
 
 def _import_for_workers(paths: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ from gpulint.engine.settings import Options, Settings
 from gpulint.engine.suppressions import Suppressions
 from gpulint.findings import BlindSpot, Finding, Place, Severity, in_order
 from gpulint.source.files import read_bytes
-from gpulint.source.project import Overlays
+from gpulint.source.project import Overlays, Project
 from gpulint.source.text import SourceError, SourceText
 
 if TYPE_CHECKING:
@@ -41,7 +41,22 @@ class Linter:
         """A linter with other overlays, which examines again only what the difference can affect."""
         linter = Linter(self.options, overlays)
         linter._examiner.results.update(self._examiner.results)
+        linter._examiner.poll = self._examiner.poll
         return linter
+
+    def after_edit(
+        self, options: Options, overlays: Overlays, poll: Callable[[], None], *, relist: bool
+    ) -> Linter:
+        """Like `seeing`, but it takes over this linter's parsed code, so this one must not be used again.
+
+        See `Project.refresh` for the last two arguments.
+        """
+        linter = Linter(options, overlays)
+        linter._examiner.take_over(self._examiner, poll, relist=relist)
+        return linter
+
+    def project(self, path: str) -> Project:
+        return self._examiner.project(path)
 
     def discover(self, paths: Iterable[str]) -> Discovery:
         return discover(paths, self.configurations, force_exclude=self.options.force_exclude)

@@ -32,9 +32,11 @@ class Options(NamedTuple):
     ignore_noqa: bool = False
     use_baseline: bool = True
     cache: bool = True
+    write_cache: bool = True
     cache_folder: str | None = None
     jobs: int = 1
     isolate_crashes: bool = False  # use a worker process even for one job
+    folders: tuple[str, ...] | None = None  # an editor's, which stand for the working directory
 
 
 class Choice(NamedTuple):

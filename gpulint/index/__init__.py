@@ -22,7 +22,7 @@ from gpulint.index.reach import Reach, Reachability
 from gpulint.index.records import DECORATES, MAIN, TOP_LEVEL
 from gpulint.index.roles import Role, is_test_name, role_of
 from gpulint.knowledge.torch import Names
-from gpulint.source.project import INDEX_QUERY, Project
+from gpulint.source.project import INDEX_QUERY, Lasting, Project
 from gpulint.source.python import imports
 from gpulint.source.store import digest
 from gpulint.target import Target
@@ -56,13 +56,13 @@ def _question(work_out: Callable[Concatenate[Index, P], T]) -> Callable[Concaten
     return ask
 
 
-class Index:
+class Index(Lasting):
     """Definitions are named as in `Symbol`. `words` are features, of which `*` ends a prefix."""
 
     def __init__(self, project: Project, target: Target) -> None:
         self._project, self._target = project, target
         self._key = digest(repr(target))[:8]
-        self._modules = Modules(project, target.source_roots)
+        self._modules = project.derived(Modules, target.source_roots)
         self._graph = CallGraph(self._modules)
         self._effects = Effects(
             self._modules, target.default_stream_ops + target.own_stream_ops, self.built_extensions
@@ -73,6 +73,9 @@ class Index:
             self._modules, self._graph, self._effects, self._packaging, self.role
         )
         self._answers: dict[tuple[str, ...], tuple[Any, str]] = {}
+
+    def outlasts(self, edited: set[str]) -> bool:
+        return False  # its answers are about the whole project; `Modules` keeps what is costly
 
     def answer(self, question: str, *arguments: str) -> Any:
         key = question, *arguments

@@ -13,7 +13,7 @@ from gpulint.index import records
 from gpulint.index.nomination import imported_words
 from gpulint.index.records import Definition, Import, Record
 from gpulint.knowledge import torch as knowledge
-from gpulint.source.project import Project
+from gpulint.source.project import Lasting, Project
 from gpulint.source.python import imports
 from gpulint.source.python.imports import Location
 from gpulint.source.text import NOTEBOOK_SUFFIX
@@ -38,24 +38,48 @@ class Symbol(NamedTuple):
         return self.name.rpartition(".")[2]
 
 
-class Modules:
+class Modules(Lasting):
     """Each answer depends on the project alone, never on what was asked before."""
 
     def __init__(self, project: Project, source_roots: tuple[str, ...]) -> None:
         self.project = project
         self.unlisted: set[str] = set()  # files that were read, but that a walk of the project does not find
         self._source_roots = source_roots
-        self.record = cache(self._record)
+        self._records: dict[str, Record] = {}
+        self._features_by_file: dict[str, dict[str, frozenset[str]]] = {}
         self.resolve = cache(self._resolve)
         self.lineage = cache(self._lineage)
         self.members = cache(self._members)
-        self.features = cache(self._features)
         self.importers = cache(self._importers)
         self.imported = cache(self._imported)
         self.resolver = cache(lambda path: imports.Resolver(project, path, source_roots))
-        self._imported_words = cache(lambda path: imported_words(project.text_or_empty(path)))
         self._methods = cache(self._methods_by_class)
+        self._imported_words: dict[str, set[str]] = {}
         self._listed = cache(lambda: frozenset(project.files(*SUFFIXES)))
+
+    def outlasts(self, edited: set[str]) -> bool:
+        """Names resolve as they did while each edited file imports and defines what it did."""
+        for path in edited:
+            self._features_by_file.pop(path, None)
+            if path.endswith(SUFFIXES) or path in self._records:
+                self._imported_words.pop(path, None)
+                old = self._records.pop(path, None)
+                if not old or _interface(old) != _interface(self.record(path)):
+                    return False
+        return True
+
+    def record(self, path: str) -> Record:
+        if path not in self._records:
+            self._records[path] = self.project.derived(_record, path)
+            if self.project.store and path not in self._listed():
+                self.unlisted.add(path)
+        return self._records[path]
+
+    def features(self, symbol: Symbol) -> frozenset[str]:
+        known = self._features_by_file.setdefault(symbol.path, {})
+        if symbol.name not in known:
+            known[symbol.name] = self._features(symbol)
+        return known[symbol.name]
 
     def definition(self, symbol: Symbol) -> Definition | None:
         return self.record(symbol.path).definitions.get(symbol.name) if symbol.path else None
@@ -67,19 +91,6 @@ class Modules:
         """The files that are worth parsing for a word. Only a record is evidence."""
         return self.project.containing(word, *SUFFIXES)
 
-    def _record(self, path: str) -> Record:
-        project, store = self.project, self.project.store
-        if store is None:
-            return records.record_of(project.text_or_empty(path))
-        if path not in self._listed():
-            self.unlisted.add(path)
-        key, content = f"record {path}", project.fingerprint(("text", path))
-        with suppress(ValueError, TypeError, AttributeError):  # no entry, or a damaged one
-            return records.from_plain(store.load(key, content))
-        record = records.record_of(project.text_or_empty(path))
-        store.save(key, records.to_plain(record), content)
-        return record
-
     def _imported(self, path: str) -> tuple[str, ...]:
         """The project files that a file's imports run, wherever those stand in it."""
         files = self.resolver(path).files
@@ -90,8 +101,13 @@ class Modules:
 
     def _importers(self, path: str) -> tuple[str, ...]:
         stem = os.path.basename(path.removesuffix("__init__.py").rstrip(os.sep)).removesuffix(".py")
-        candidates = (file for file in self.nominated(stem) if stem in self._imported_words(file))
+        candidates = (file for file in self.nominated(stem) if stem in self._words(file))
         return tuple(file for file in candidates if path in self.imported(file))
+
+    def _words(self, path: str) -> set[str]:
+        if path not in self._imported_words:
+            self._imported_words[path] = imported_words(self.project.text_or_empty(path))
+        return self._imported_words[path]
 
     def _resolve(self, path: str, dotted: str) -> tuple[Symbol, ...]:
         """What a name that starts at one of the file's globals may be."""
@@ -174,3 +190,19 @@ class Modules:
             one.name for name in written if name for one in self.resolve(symbol.path, name) if not one.path
         }
         return frozenset(definition.features | outside | {name[name.rfind(".") :] for name in outside})
+
+
+def _record(project: Project, path: str) -> Record:
+    if project.store is None:
+        return records.record_of(project.text_or_empty(path))
+    key, content = f"record {path}", project.text_fingerprint(path)
+    with suppress(ValueError, TypeError, AttributeError):  # no entry, or a damaged one
+        return records.from_plain(project.store.load(key, content))
+    record = records.record_of(project.text_or_empty(path))
+    if project.store.writes:
+        project.store.save(key, records.to_plain(record), content)
+    return record
+
+
+def _interface(record: Record) -> object:
+    return [(name, one.kind, one.bases) for name, one in record.definitions.items()], *record[1:]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -37,15 +38,15 @@ def marked_root(folder: str) -> str | None:
     return None
 
 
-def find_root(path: str) -> str:
-    """The folder of the project that holds the file at an absolute path."""
+def find_root(path: str, working: Iterable[str] | None = None) -> str:
+    """The top of the project that holds a file. `working` stands for the working directory."""
     folder = os.path.dirname(path)
     if root := marked_root(folder):
         return root
-    working = os.getcwd()
+    working = {os.getcwd()} if working is None else set(working)
     for candidate in ancestors(folder):
-        if candidate == working != os.path.dirname(working):
-            return working
+        if candidate in working and candidate != os.path.dirname(candidate):
+            return candidate
         if os.path.basename(candidate) in INSTALL_FOLDERS:
             break
     packages = (above for above in ancestors(folder) if os.path.isfile(os.path.join(above, "__init__.py")))
@@ -75,6 +76,14 @@ class Reads:
         return set[Query]().union(*[reads.direct for reads in seen])
 
 
+class Lasting(ABC):
+    """A derived result that goes on reading after it is made, and so answers for what an edit does to it."""
+
+    @abstractmethod
+    def outlasts(self, edited: set[str]) -> bool:
+        """Takes in the new text of some files. If it cannot, it is dropped."""
+
+
 class Project:
     """The files under one root, as they are during one run. All paths are absolute.
 
@@ -84,7 +93,9 @@ class Project:
     def __init__(self, root: str, store: Store | None = None, overlays: Overlays | None = None) -> None:
         self.root = root
         self.store = store
+        self.poll: Callable[[], None] = lambda: None  # called often; it may raise, to end stale work
         self._overlays = overlays or {}
+        self._stamps: dict[str, tuple[int, ...] | None] = {}  # of the files read and the folders listed
         self._texts: dict[str, SourceText | SourceError] = {}  # the least recently used first
         self._held_characters = 0
         self._answers: dict[Query, Any] = {}
@@ -122,6 +133,11 @@ class Project:
             raise _detached(answer)
         return answer
 
+    def text_fingerprint(self, path: str) -> str:
+        """Recorded as a read of the text."""
+        self._reads.direct.add(("text", path))
+        return self.fingerprint(("text", path))
+
     def text_or_empty(self, path: str) -> str:
         try:
             return self.text(path).text
@@ -149,6 +165,7 @@ class Project:
 
         def list_names() -> dict[str, bool]:
             found, inside = {}, os.path.join(folder, "")
+            self._stamp(folder)
             with suppress(OSError), os.scandir(folder) as entries:
                 for entry in entries:
                     is_module = entry.name.endswith(".py")
@@ -187,11 +204,14 @@ class Project:
             self._answers[key] = {path: self._bytes_or_empty(path) for path in self._listing(suffixes)}
         if not word.isascii():  # a file may be in any encoding
             return tuple(self._answers[key])
-        needle = word.encode()
-        return tuple(path for path, content in self._answers[key].items() if needle in content)
+        needle, known = word.encode(), self._answers.setdefault(("words", *suffixes), {})
+        if needle not in known:
+            known[needle] = tuple(path for path, content in self._answers[key].items() if needle in content)
+        return cast(tuple[str, ...], known[needle])
 
     def depend(self, query: Query, fingerprint: str, files: Iterable[str]) -> None:
         """Records one of the index's answers, and the files behind it that `snapshot` does not cover."""
+        self.poll()
         self._fingerprints[query] = fingerprint
         self._reads.direct.add(query)
         self._reads.direct.update(("text", path) for path in files)
@@ -199,8 +219,10 @@ class Project:
     @cached_property
     def snapshot(self) -> str:
         """Changes with any file that the index may read. Empty where stamps cannot tell that."""
+        if self._overlays:
+            return ""
         stamps = [(path, stamp_of(path, self._began)) for path in self._listing(_INDEXED)]
-        return digest(repr(stamps)) if not self._overlays and all(stamp for _, stamp in stamps) else ""
+        return digest(repr(stamps)) if all(stamp for _, stamp in stamps) else ""
 
     def derived(self, compute: Callable[..., T], *arguments: Hashable) -> T:
         """`compute(project, *arguments)`, worked out once. Each use records the queries behind it."""
@@ -274,6 +296,85 @@ class Project:
                 dropped.add(reads)
                 del self._derived[key]
 
+    def refresh(self, overlays: Overlays, *, relist: bool) -> None:
+        """Moves on to other overlays and to the disk as it is now, forgetting only what rests on a change.
+
+        A new file is noticed in the folders that were looked at; with `relist`, anywhere.
+        """
+        changed = {path for path, stamp in self._stamps.items() if stamp != _stamp(path)}
+        earlier, self._overlays = self._overlays, overlays
+        changed |= {path for path in {*earlier, *overlays} if earlier.get(path, 0) != overlays.get(path, 0)}
+        for path in changed:
+            self._stamps.pop(path, None)
+        poll, self.poll = self.poll, lambda: None
+        relist |= any(os.path.isdir(path) or not os.path.lexists(path) for path in changed - overlays.keys())
+        relist |= earlier.keys() != overlays.keys()
+        stale = self._forget_listings() if relist else set()
+        is_same_layout = not stale
+        stale |= self._forget_texts(changed)
+        self._confirmed.clear()
+        self._reads = Reads()
+        vars(self).pop("snapshot", None)
+        dropped: set[Reads] = set()
+        lasting = []
+        for key, (result, reads) in list(self._derived.items()):  # each comes after those that it used
+            asked_index = any(query[0] == INDEX_QUERY for query in reads.direct)
+            if asked_index or not (stale.isdisjoint(reads.direct) and dropped.isdisjoint(reads.used)):
+                dropped.add(reads)
+                del self._derived[key]
+            elif isinstance(result, Lasting):
+                lasting.append((key, result))
+        edited = {query[1] for query in stale if query[0] == "text"}
+        for key, result in lasting:
+            if not (is_same_layout and result.outlasts(edited)):
+                del self._derived[key]
+        self.poll = poll
+
+    def _forget_listings(self) -> set[Query]:
+        """Returns the queries whose answers have changed."""
+        kinds = "listing", "files", "is_file", "importable"
+        before = {query: self._answers.pop(query) for query in list(self._answers) if query[0] in kinds}
+        stale = set()
+        for query, answer in before.items():
+            now = self._listing(query[1:]) if query[0] == "listing" else getattr(self, query[0])(*query[1:])
+            if now != answer:
+                stale.add(query)
+        if stale:
+            stale |= {
+                query for query in self._answers if query[0] in ("texts", "mentioning", "bytes", "words")
+            }
+        for query in stale:
+            self._fingerprints.pop(query, None)
+            if query[0] not in kinds:
+                del self._answers[query]
+        return stale
+
+    def _forget_texts(self, paths: set[str]) -> set[Query]:
+        stale: set[Query] = set()
+        for path in paths:
+            seen = self._fingerprints.pop(("text", path), None)
+            if not os.path.isdir(path) and (seen is None or seen != self.fingerprint(("text", path))):
+                stale.add(("text", path))
+                source = self._texts.pop(path, None)
+                self._held_characters -= len(source.text) if isinstance(source, SourceText) else 0
+        edited = [path for _, path in stale]
+        for query, answer in list(self._answers.items()):
+            if query[0] in ("texts", "mentioning") and any(path.endswith(query[1:]) for path in edited):
+                stale.add(query)
+                del self._answers[query]
+                self._fingerprints.pop(query, None)
+            elif query[0] == "bytes":
+                known = self._answers.get(("words", *query[1:]), {})
+                for path in answer.keys() & edited:
+                    old, answer[path] = answer[path], self._bytes_or_empty(path)
+                    for needle in [one for one in known if (one in old) != (one in answer[path])]:
+                        del known[needle]
+        return stale
+
+    def _stamp(self, path: str) -> None:
+        if path not in self._stamps and self._overlays:
+            self._stamps[path] = _stamp(path)
+
     def release_all(self) -> None:
         self._texts.clear()
         self._held_characters = 0
@@ -287,6 +388,9 @@ class Project:
         return self._overlays[path] is not None if path in self._overlays else os.path.isfile(path)
 
     def _read(self, path: str) -> bytes:
+        self.poll()
+        if path not in self._overlays:
+            self._stamp(path)
         content = self._overlays[path] if path in self._overlays else read_bytes(path)
         if content is None:
             raise SourceError("cannot read the file: it does not exist")
@@ -337,8 +441,18 @@ class Project:
                 found = [path for path in self._listing(_INDEXED) if path.endswith(suffixes)]
             else:
                 found = sorted(filter(self._is_file, [*walk(self.root, suffixes), *unsaved]))
+                for folder in {self.root, *map(os.path.dirname, found)}:
+                    self._stamp(folder)
             self._answers[key] = tuple(found)
         return cast(tuple[str, ...], self._answers[key])
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
 def _detached(error: SourceError) -> SourceError:

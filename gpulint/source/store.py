@@ -53,7 +53,8 @@ def _private(folder: str) -> str | None:
 class Store:
     """An entry is replaced whole, so runs may share the folder. A new version takes the old one's place."""
 
-    def __init__(self, folder: str, build: str) -> None:
+    def __init__(self, folder: str, build: str, *, writes: bool = True) -> None:
+        self.writes = writes
         self._folder = _private(folder)
         self._build = build  # entries that another build of gpulint wrote are not read
 
@@ -75,7 +76,7 @@ class Store:
         self, key: str, value: object, version: str = "", hook: Callable[[Any], Any] | None = None
     ) -> None:
         """`hook` stands in for what JSON cannot hold."""
-        if not self._folder:
+        if not self._folder or not self.writes:
             return
         path = os.path.join(self._folder, digest(key))
         with suppress(OSError, RecursionError):

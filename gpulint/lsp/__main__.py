@@ -1,0 +1,5 @@
+import sys
+
+from gpulint.lsp import main
+
+sys.exit(main())
