@@ -22,6 +22,7 @@ FAMILIES = {
     "GPU3": "TF32 and global switches",
     "GPU4": "Dynamic shapes",
     "GPU5": "CUDA and C++",
+    "GPU6": "Several GPUs and processes",
 }
 
 

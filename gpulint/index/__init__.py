@@ -189,6 +189,18 @@ class Index(Lasting):
         return sorted(file for file in found if not self._modules.importers(file)) or [path]
 
     @_question
+    def run_beside(self, path: str) -> list[str]:
+        """The files that may be loaded in one process with a file."""
+        found = list(self.entry_points(path))
+        for file in found:
+            found += [one for one in self._modules.imported(file) if one not in found]
+        return sorted(found)
+
+    @_question
+    def oldest_python(self) -> tuple[int, ...]:
+        return self._packaging.oldest_python()
+
+    @_question
     def run_on_import(self, words: str, libraries: str) -> dict[str, int]:
         """The files whose import may run code with one of the features, or import one of the libraries.
 

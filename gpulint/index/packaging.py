@@ -13,6 +13,12 @@ from gpulint.index.records import MAIN, TOP_LEVEL
 from gpulint.index.roles import Role, in_package
 
 _DISTRIBUTION = re.compile(r"^\[(?:project|tool\.poetry|build-system)\]", re.MULTILINE)
+_PYTHON = {
+    ".python-version": re.compile(r"^(\d+)\.(\d+)", re.MULTILINE),
+    "pyproject.toml": re.compile(
+        r"^(?:requires-)?python *= *[\"'](?:[>=~]=|[~^])? *(\d+)\.(\d+)", re.MULTILINE
+    ),
+}
 
 
 class Packaging:
@@ -58,6 +64,15 @@ class Packaging:
         top = os.path.dirname(packages[-1]) if packages else ""
         tops = (top, os.path.dirname(top)) if os.path.basename(top) in ("src", "python") else (top,)
         return (bool(packages) and any(map(self._is_distributed, tops))) or not self._is_application
+
+    def oldest_python(self) -> tuple[int, ...]:
+        """The release that the project pins, or the oldest that it admits; empty if it does not say."""
+        project = self._modules.project
+        texts = (
+            (one, project.text_or_empty(os.path.join(project.root, name))) for name, one in _PYTHON.items()
+        )
+        found = next(filter(None, (pattern.search(text) for pattern, text in texts)), None)
+        return tuple(map(int, found.groups())) if found else ()
 
     def _is_distributed(self, folder: str) -> bool:
         project = self._modules.project

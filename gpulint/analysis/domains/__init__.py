@@ -61,11 +61,22 @@ def _unwritten(entry: Set[str], file: Set[str]) -> bool:
     return "unwritten" in entry and _any(file, "allocates program")
 
 
+def _ranks(entry: Set[str], file: Set[str]) -> bool:
+    return "communication" in entry or ("rank" in entry and _any(file, "library_collective"))
+
+
+def _gpus(entry: Set[str], file: Set[str]) -> bool:
+    return "other_gpu" in entry or {"program", "top_level", "gpu"} <= entry
+
+
 # Hooks run in this order.
 FAMILIES = (
     Family("custom_ops", _ordering, ("ordering",)),
     Family("devices", _devices),
     Family("environment", lambda entry, file: "environment" in file or "program" in file),
+    Family("forks", lambda entry, file: {"fork", "gpu"} <= entry, ("environment",)),
+    Family("ranks", _ranks),
+    Family("gpus", _gpus, ("ranks",)),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
     Family("precision", _precision, ("switches",)),

@@ -27,7 +27,7 @@ from gpulint.analysis.model.values import (
 )
 from gpulint.source.python import nodes
 
-_SETTING_UP = frozenset({"move", "default_device", "switch", "compiler"})
+_SETTING_UP = frozenset({"move", "default_device", "switch", "compiler", "rank"})
 _ORDERING = frozenset({"stream", "clock", "wait"})  # these say nothing of a function that has no caller
 _CONTEXTS = ("torch.", "unittest.mock.patch", "mock.patch")  # decorators that are context managers too
 

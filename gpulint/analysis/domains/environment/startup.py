@@ -65,6 +65,7 @@ class Startup(Tracker):
         self._found: list[tuple[LateVariable, nodes.Function | None]] = []
         self._set_in_time: set[Span] = set()  # in this entry
         self._asks_nvml = False
+        self._follows_imports = False
         self._parents: list[tuple[Frame, Cells]] = []
 
     @cached_property
@@ -118,7 +119,7 @@ class Startup(Tracker):
 
     def imported(self, statement: nodes.Import, span: Span) -> None:
         vm = self.vm
-        if not self._sets_variables:
+        if not (self._follows_imports or self._sets_variables):
             return
         dotted = f"{statement.module}.{statement.name}" if statement.name else statement.module
         files = names.resolver(vm, span.path).files(dotted, statement.level)
@@ -130,8 +131,17 @@ class Startup(Tracker):
                 vm.run_module(file, span)
                 self._run_definitions(file, (span, *vm.via()))
 
+    def follow_imports(self, imports: list[tuple[nodes.Import, Span]]) -> None:
+        """Catches up with the imports that were passed over, as the file sets no variable."""
+        self._follows_imports = True
+        with self.vm.inside(Frame(self.vm.top_level)):
+            for statement, span in imports:
+                self.imported(statement, span)
+            self._run_definitions(self.vm.facts.path, ())
+        self._follows_imports = False
+
     def _may_matter(self, file: str, depth: int) -> bool:
-        words = '.cuda "cuda* os.environ* os.putenv' + " torch.*" * ("import" not in self.cells)
+        words = '.cuda "cuda* torch.cuda.* os.environ* os.putenv' + " torch.*" * ("import" not in self.cells)
         below = self.vm.index.imported(file) if depth else ()
         return bool(self.vm.index.users(file, words)) or any(
             self._may_matter(one, depth - 1) for one in below

@@ -1,0 +1,1 @@
+"""Child processes that are forked, and their use of CUDA."""

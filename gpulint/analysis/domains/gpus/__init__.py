@@ -1,0 +1,1 @@
+"""Tells one GPU from another."""

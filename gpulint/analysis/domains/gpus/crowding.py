@@ -1,0 +1,246 @@
+"""Finds the work and memory of every rank that lands on one GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpulint.analysis.domains.gpus.choices import Choices, Gpu, Kind, is_selection
+from gpulint.analysis.domains.gpus.events import WrongGpu
+from gpulint.analysis.domains.ranks.divergence import Divergence
+from gpulint.analysis.domains.ranks.identity import rank_in
+from gpulint.analysis.domains.ranks.notes import JOB
+from gpulint.analysis.model import names
+from gpulint.analysis.model.bindings import is_main_guard
+from gpulint.analysis.model.devices import Guard
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.strings import text_pattern
+from gpulint.analysis.model.tracker import Entry, Tracker
+from gpulint.analysis.model.values import (
+    Call,
+    DeviceValue,
+    Fact,
+    Function,
+    Sequence,
+    Value,
+    accelerator_among,
+    is_none,
+    literal,
+    noted,
+)
+from gpulint.analysis.torch.arguments import insertion_point
+from gpulint.grades import Evidence, Grade, latent
+from gpulint.index import TOP_LEVEL, Role
+from gpulint.knowledge import table
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
+from gpulint.source.text import Span
+
+_GROUP = "group"
+_SAVED_THERE = Grade(Evidence.CONTRACT, "if the file was saved from a GPU")
+_SEVERAL_NODES = Grade(Evidence.CONTRACT, "if the job has several nodes")
+
+
+@dataclass(frozen=True)
+class _Group(Fact):
+    """The process group has been started."""
+
+    span: Span
+    guards: frozenset[Guard]
+    is_nccl: bool
+    is_bound: bool  # to a device, by `device_id=`
+
+
+@dataclass(frozen=True)
+class _Loaded(Fact):
+    """On a checkpoint that went back to the GPU from which it was saved."""
+
+    event: WrongGpu
+
+
+class Crowding(Tracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        # In this entry: what has used the current device before any was set, and whether it is then
+        # at fault even if none is ever set.
+        self._unplaced: list[tuple[WrongGpu, frozenset[Guard], bool]] = []
+        self._on_import: list[tuple[WrongGpu, frozenset[Guard], bool]] = []
+        self._loads: list[tuple[Value | None, WrongGpu]] = []
+        self._saved: list[Value | None] = []  # the files to which a model's state is written
+        self._own_gpu: Span | None = None  # what shows that each process has a GPU of its own to choose
+
+    def entry_started(self, entry: Entry) -> None:
+        self._unplaced, self._own_gpu = list(self._on_import), None
+
+    def imported(self, statement: nodes.Import, span: Span) -> None:
+        """What a module puts on "the GPU" as it is imported goes there before any device is set."""
+        vm = self.vm
+        if not self._selects or vm.frame.function:
+            return
+        dotted = f"{statement.module}.{statement.name}" if statement.name else statement.module
+        for file in names.resolver(vm, span.path).files(dotted, statement.level):
+            if any(
+                "current_gpu" in vm.index.effects(one, TOP_LEVEL) for one in (file, *vm.index.imported(file))
+            ):
+                vm.run_module(file, span)
+
+    @cached_property
+    def _selects(self) -> bool:
+        effects = self.vm.index.effects_in(self.vm.facts.path)
+        return self.vm.index.role(self.vm.facts.path) is Role.PROGRAM and any(
+            "selection" in one for one in effects.values()
+        )
+
+    def function_entered(self, function: Function, call: Call) -> None:
+        for value in self.vm.frame.scope.cells.values() if call.node is None else ():
+            self._note_local_rank(value)
+
+    def variable_set(self, name: str, old: Value | None, new: Value | None, span: Span) -> None:
+        self._note_local_rank(new)
+
+    def _note_local_rank(self, value: Value | None) -> None:
+        if (rank := rank_in(value)) and rank.values == JOB["local_rank"] and not rank.is_guess:
+            self._own_gpu = self._own_gpu or rank.span
+
+    def called(self, call: Call, result: Value) -> Value:
+        name, choices = call.name, self.vm.tracker(Choices)
+        if name in ("torch.distributed.init_process_group", "deepspeed.init_distributed"):
+            self._start(call)
+        elif name == "torch.load":
+            return self._load(call, result)
+        elif name == "torch.save" and call.node and self._saves_state(call):
+            self._saved.append(call.get(1, "f"))
+        elif name.endswith(".load_state_dict"):
+            for note in filter(None, (one.note(_Loaded) for one in call.values())):
+                self.vm.facts.add(note.event)
+        elif is_selection(call):
+            self._select(call, choices.named_by(call.get(0, "device"), call.span))
+        elif name in knowledge.names("ranks", "models", "ddp"):
+            ids = call.get(1, "device_ids")
+            if isinstance(ids, Sequence) and len(ids.items.members) == 1:
+                self._use(choices.named_by(ids.items.members[0], call.span), call)
+        elif name.endswith((".cuda", ".to")) or "device" in call.keywords:
+            given = call.keywords.get("device") or (call.arguments[-1] if call.arguments else None)
+            gpu = choices.gpu_of(result)
+            is_chosen_here = gpu is not None and gpu.span is call.span
+            if is_chosen_here or isinstance(given, DeviceValue):
+                self._use(gpu, call)
+        else:
+            self._use_current(call)
+        return result
+
+    def _saves_state(self, call: Call) -> bool:
+        is_placed = accelerator_among(call.arguments[:1]).is_given
+        return is_placed or (call.node is not None and self.vm.uses(call.node, ".state_dict"))
+
+    def finished(self) -> None:
+        """A checkpoint is also known by the name under which it was saved."""
+        for file, event in self._loads:
+            if any(one is file or (literal(file) and literal(one) == literal(file)) for one in self._saved):
+                self.vm.facts.add(event)
+
+    def _start(self, call: Call) -> None:
+        backend = call.get(0, "backend")
+        text = text_pattern(backend).lower() if backend else ""
+        is_bound = not is_none(call.keywords.get("device_id"))
+        self.remember(_GROUP, _Group(call.span, self.vm.guards, text == "nccl", is_bound))
+
+    def _select(self, call: Call, gpu: Gpu | None) -> None:
+        self._use(gpu, call)
+        if gpu and gpu.kind is Kind.RANK and not self._hides_gpus:
+            for event, guards, _ in self._unplaced:
+                if guards <= self.vm.guards:
+                    self.vm.facts.add(replace(event, kind="early", other=call.span))
+        self._unplaced = []
+
+    def _use(self, gpu: Gpu | None, call: Call) -> None:
+        group: _Group | None = self.cells.get(_GROUP)
+        selected = self.vm.tracker(Choices).selected
+        if gpu is None:
+            return
+        if gpu.rank:
+            self._own_gpu = self._own_gpu or gpu.span
+            if gpu.rank.values == JOB["rank"] and not gpu.rank.is_guess and not self._has_one_node:
+                self.vm.facts.add(WrongGpu("global", gpu.span, gpu.rank.span, grade=_SEVERAL_NODES))
+        elif gpu.is_resolved and selected and selected.kind is Kind.RANK and gpu.span is not call.span:
+            if not any(one.on_demand and one.in_setup for one in self.vm.frame.stack()):
+                self.vm.facts.add(WrongGpu("early", gpu.span, selected.span, call.span, self.vm.via()))
+        elif gpu.kind is Kind.CURRENT:
+            self._land(gpu.span, call.span, is_fault=True)
+        elif (
+            gpu.kind is Kind.FIXED
+            and group
+            and self.vm.guards <= group.guards
+            and self._is_for_all(call.span)
+        ):
+            self.vm.facts.add(
+                WrongGpu("fixed", gpu.span, group.span, call.span, self.vm.via(), gpus=(gpu.name, ""))
+            )
+
+    def _use_current(self, call: Call) -> None:
+        group: _Group | None = self.cells.get(_GROUP)
+        if call.name in knowledge.names("ranks", "gpus", "contexts") and not call.values():
+            self._land(call.span, call.span, is_fault=False)
+        elif group and group.is_nccl and "group" not in call.keywords and "device" not in call.keywords:
+            if call.name in knowledge.names("ranks", "gpus", "staging"):
+                self._land(call.span, call.span, is_fault=True)
+            elif call.name == "torch.distributed.barrier" and not group.is_bound and not call.values():
+                self._land(call.span, call.span, is_fault=False)
+
+    def _land(self, span: Span, use: Span, *, is_fault: bool) -> None:
+        if self.vm.tracker(Choices).is_selected or not self._is_for_all(use):
+            return
+        group: _Group | None = self.cells.get(_GROUP)
+        is_fault = is_fault and group is not None and self.vm.guards <= group.guards
+        event = WrongGpu("bare", span, group.span if group else span, use, self.vm.via())
+        self._unplaced.append((event, self.vm.guards, is_fault))
+        around = self.vm.enclosing((use, *event.via)[-1])
+        if self.vm.is_script_run and not any(
+            isinstance(one, nodes.If) and is_main_guard(one.test) for one in around
+        ):
+            self._on_import.append((event, frozenset(), False))
+
+    def entry_finished(self, entry: Entry, result: Value) -> None:
+        faults = [event for event, _, is_fault in self._unplaced if is_fault]
+        if faults and self._own_gpu and self.vm.tracker(Choices).is_never_selected:
+            self.vm.facts.add(faults[0])  # one `set_device` mends them all
+
+    def _load(self, call: Call, result: Value) -> Value:
+        group: _Group | None = self.cells.get(_GROUP)
+        where, file = call.get(1, "map_location"), call.get(0, "f")
+        if group is None or call.open_keywords or rank_in(file):
+            return result
+        if not is_none(where):
+            gpu = self.vm.tracker(Choices).named_by(where, call.span)
+            self._use(gpu if gpu and not gpu.rank else None, call)
+            return result
+        if not self._is_for_all(call.span) or self._is_for_one_process(group):
+            return result
+        grade = (
+            _SAVED_THERE if self.vm.index.users_anywhere("torch.save") else latent(_SAVED_THERE.assumption)
+        )
+        at = insertion_point(self.vm, call) if where is None and isinstance(call.node, nodes.Call) else None
+        event = WrongGpu("load", call.span, group.span, None, self.vm.via(), grade, insertion=at)
+        self._loads.append((file, event))
+        return noted(result, _Loaded(event))
+
+    def _is_for_one_process(self, group: _Group) -> bool:
+        return any((key, not holds) in self.vm.guards for key, holds in group.guards)
+
+    def _is_for_all(self, span: Span) -> bool:
+        """Whether every process runs this, and sees the same GPUs."""
+        return not self.vm.tracker(Divergence).is_for_some_ranks(span) and not self._hides_gpus
+
+    @cached_property
+    def _hides_gpus(self) -> bool:
+        """Whether the project gives each process its own visible devices."""
+        index, ranks = self.vm.index, table("effects")["effects"]["rank"]
+        hiders = index.users_anywhere(table("ranks")["gpus"]["hiders"])
+        return any(one.name in index.users(one.path, f"{ranks} ray.* .init_process_group") for one in hiders)
+
+    @cached_property
+    def _has_one_node(self) -> bool:
+        index, path = self.vm.index, self.vm.facts.path
+        starters = {path, *(one.path for one in index.users_anywhere(".init_process_group"))}
+        words = table("ranks")["gpus"]["one_node"]
+        return index.role(path) is Role.TEST or any(index.users(one, words) for one in starters)
