@@ -16,21 +16,16 @@ _MOST_SHOWN = 3
 
 
 def hover(session: Session, path: str, uri: str, position: types.Position) -> types.Hover | None:
-    found: list[tuple[Described, types.Range]] = []
-    for one in _placements(session, path)[0]:
-        at = session.location(_place(session, one.span))
-        if at and at.uri == uri and at.range.start <= position < at.range.end:
-            found.append((one, at.range))
+    described = _placements(session, path)[0]
+    offset = session.offset(path, uri, position) if described else None
+    found = [one for one in described if offset is not None and one.span.start <= offset < one.span.end]
     if not found:
         return None
-    inner, stretch = min(found, key=lambda one: (one[0].span.end - one[0].span.start, one[0].is_result))
-    texts = (
-        _markdown(session, one)
-        for one, _ in found
-        if (one.span, one.is_result) == (inner.span, inner.is_result)
-    )
+    inner = min(found, key=lambda one: (one.span.end - one.span.start, one.is_result))
+    alike = (one for one in found if (one.span, one.is_result) == (inner.span, inner.is_result))
+    texts = (_markdown(session, one) for one in alike)
     shown = list(dict.fromkeys(texts))[:_MOST_SHOWN]
-    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, "\n\nor ".join(shown)), stretch)
+    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, "\n\nor ".join(shown)))
 
 
 def inlay_hints(session: Session, path: str, uri: str, within: types.Range) -> list[types.InlayHint]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from lsprotocol import types
 from pygls.uris import from_fs_path
@@ -37,7 +38,7 @@ class Session:
         self._parsing: set[str] = set()  # the paths whose analysed text parses
         self._findings: dict[str, list[Finding]] = {}
         self._fixed: dict[str, dict[int, str]] = {}
-        self._rows: dict[tuple[str, int], dict[int, int]] = {}
+        self._rows: dict[str, dict[int, int]] = {}
 
     def update(self, documents: Mapping[str, Document], folders: tuple[str, ...], *, relist: bool) -> None:
         self._analysed = {path: one for path, one in self._analysed.items() if path in documents}
@@ -45,7 +46,7 @@ class Session:
         for path, document in documents.items():
             if document == self.documents.get(path) and path in self._analysed:
                 continue
-            if with_deep_stack(lambda document=document: _parses(document)):  # type: ignore[misc]
+            if with_deep_stack(partial(_parses, document)):
                 self._parsing.add(path)
             elif path in self._parsing:
                 continue
@@ -96,14 +97,30 @@ class Session:
             return None
         ends = [place.start, place.end]
         if old.text != now.text:
-            if (path, place.cell) not in self._rows:
-                lines = ([line.rstrip("\r\n") for line in one.lines] for one in (old, now))
-                self._rows[path, place.cell] = kept_rows(*lines)
-            rows = self._rows[path, place.cell]
+            rows = self._kept_rows(old, now)
             if any(row not in rows for row in range(place.start.row, place.end.row + 1)):
                 return None
             ends = [Position(rows[end.row], end.column) for end in ends]
         return types.Location(now.uri, types.Range(*map(now.to_editor, ends)))
+
+    def offset(self, path: str, uri: str, position: types.Position) -> int | None:
+        """In the analysed text; `None` on a line that has been touched since."""
+        source = self.linter.source(path)
+        now = next(one for one in self.documents[path].buffers.values() if one.uri == uri)
+        at = now.from_editor(position)
+        for cell, old in self._analysed[path].buffers.items():
+            for row, kept in self._kept_rows(old, now).items() if old.uri == uri else ():
+                if kept == at.row and source:
+                    start = Position(row, at.column)
+                    return source.span(Place(path, start, start, cell=cell)).start
+        return None
+
+    def _kept_rows(self, old: Buffer, now: Buffer) -> dict[int, int]:
+        if now.uri not in self._rows:
+            self._rows[now.uri] = kept_rows(
+                *([line.rstrip("\r\n") for line in one.lines] for one in (old, now))
+            )
+        return self._rows[now.uri]
 
 
 def _is_source(document: Document) -> bool:

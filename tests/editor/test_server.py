@@ -329,6 +329,8 @@ def test_hover_gives_the_device_dtype_and_stream_with_their_lines(editor):
     assert editor.hover("a.py", 9, "cpu").startswith("**tensor** (the result)\n- device: CPU (line 10)")
     assert editor.hover("a.py", 1, "size") is None
     assert editor.hover("a.py", 2, "size") is None
+    editor.change("a.py", "half = (\n" + SCRIPT)
+    assert editor.hover("a.py", 5, "host").startswith("**tensor**\n- device: CPU (line 4)")
 
 
 def test_hints_mark_host_work_and_a_setting_turns_them_off(editor):
