@@ -41,8 +41,7 @@ class Examiner:
         if folder not in self._by_folder:
             root = find_root(path, self._options.folders)
             if root not in self._projects:
-                self._projects[root] = Project(root, self._store(root), self._overlays)
-                self._projects[root].poll = self.poll
+                self._projects[root] = self._new_project(root)
             self._by_folder[folder] = self._projects[root]
         return self._by_folder[folder]
 
@@ -50,7 +49,7 @@ class Examiner:
         """Keeps what it knows of the projects that hold an overlay."""
         self.poll = poll
         roots = {find_root(path, self._options.folders) for path in self._overlays}
-        self._projects = {root: one for root, one in earlier._projects.items() if root in roots}
+        self._projects = {root: earlier._projects.get(root) or self._new_project(root) for root in roots}
         inside = tuple(os.path.join(root, "") for root in roots)
         self.results = {task: one for task, one in earlier.results.items() if task[0].startswith(inside)}
         for project in self._projects.values():
@@ -88,6 +87,11 @@ class Examiner:
         cache.save(path, project, target, result)
         project.release(queries, _HELD_CHARACTERS)
         return result
+
+    def _new_project(self, root: str) -> Project:
+        project = Project(root, self._store(root), self._overlays)
+        project.poll = self.poll
+        return project
 
     def _recall(self, task: Task) -> bool:
         path, target = task

@@ -94,6 +94,7 @@ class Project:
         self.root = root
         self.store = store
         self.poll: Callable[[], None] = lambda: None  # called often; it may raise, to end stale work
+        self.parsed_parts: dict[str, dict[str, Any]] = {}  # of each overlay, once the project is refreshed
         self._overlays = overlays or {}
         self._stamps: dict[str, tuple[int, ...] | None] = {}  # of the files read and the folders listed
         self._texts: dict[str, SourceText | SourceError] = {}  # the least recently used first
@@ -304,6 +305,7 @@ class Project:
         changed = {path for path, stamp in self._stamps.items() if stamp != _stamp(path)}
         earlier, self._overlays = self._overlays, overlays
         changed |= {path for path in {*earlier, *overlays} if earlier.get(path, 0) != overlays.get(path, 0)}
+        self.parsed_parts = {path: self.parsed_parts.get(path, {}) for path in overlays}
         for path in changed:
             self._stamps.pop(path, None)
         poll, self.poll = self.poll, lambda: None

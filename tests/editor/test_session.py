@@ -1,6 +1,7 @@
 """The engine as the server keeps it: it must agree with a fresh one, end stale work, and not grow."""
 
 import gc
+import json
 import random
 
 from engine_support import BUG, HEADER, MENDED
@@ -9,6 +10,9 @@ from gpulint.engine.linter import Linter
 from gpulint.engine.settings import Options
 from gpulint.lsp.documents import Buffer, Document
 from gpulint.lsp.session import Session
+from gpulint.source.python.lower import lower
+from gpulint.source.python.plain import node_to_plain
+from gpulint.source.text import SourceText
 
 LAUNCH = '#include <torch/extension.h>\n#include "s.h"\n__global__ void k(float* p) {}\n'
 LAUNCH += "void run(torch::Tensor x) { k<<<1, 1, 0, pick()>>>(x.data_ptr<float>()); }\n"
@@ -84,3 +88,15 @@ def test_nothing_is_kept_of_earlier_edits(tmp_path):
             gc.collect()
             counts.append(len(gc.get_objects()))
     assert counts[1] - counts[0] < edits
+
+
+def test_parsing_in_parts_lowers_to_the_same_and_reuses_what_is_unchanged():
+    text = BUG + '@a\n# why\n@b(\n1)\ndef f():\n    """\ndef inside():\n"""\nx = (1\n@ 2)\nclass C: pass\n'
+    parts, trees = {}, []
+    for version in text, "# moved\n" + text.replace("arange", "ones"):
+        source = SourceText("a.py", version)
+        assert json.dumps(lower(source, parts), default=node_to_plain) == json.dumps(
+            lower(source), default=node_to_plain
+        )
+        trees.append(list(parts.values()))
+    assert [old is new for old, new in zip(*trees, strict=True)] == [False, False, True, True]

@@ -7,14 +7,14 @@ from typing import Any
 from gpulint.source.python import nodes
 from gpulint.source.python.lower_expressions import OPERATORS, ExpressionLowering, kind, present
 from gpulint.source.python.nodes import Statement
-from gpulint.source.python.parse import parse
+from gpulint.source.python.parse import parse, parse_in_parts
 from gpulint.source.text import SourceText
 
 
-def lower(source: SourceText) -> nodes.Module:
-    """Raises `SourceError` when the text is not Python."""
+def lower(source: SourceText, parts: dict[str, Any] | None = None) -> nodes.Module:
+    """Raises `SourceError` when the text is not Python. `parts` keeps parsed code from edit to edit."""
     lowering = _Lowering(source.text)
-    body = lowering.block(parse(source))
+    body = lowering.block(parse(source) if parts is None else parse_in_parts(source, parts))
     return nodes.Module(
         0,
         len(source.text),

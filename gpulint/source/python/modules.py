@@ -12,8 +12,8 @@ def lowered(project: Project, path: str) -> nodes.Module:
     """Raises `SourceError` when the file cannot be read or parsed."""
     source = project.text(path)
     project.holding_code()
-    if project.store is None:
-        return lower(source)
+    if project.store is None or path in project.parsed_parts:
+        return lower(source, project.parsed_parts.get(path))
     key, content = f"lowered {path}", project.fingerprint(("text", path))
     module = project.store.load(key, content, node_from_plain)
     if not isinstance(module, nodes.Module):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 import re
 import warnings
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from gpulint.source.outline import Stretch, python_outline
 from gpulint.source.python.limits import check_limits
 from gpulint.source.text import LimitError, SourceError, SourceText
 
@@ -30,6 +32,27 @@ def parse(source: SourceText) -> libcst.Module:
         if "too many indent" in message:
             raise LimitError("blocks nest past Python's limit of 100 levels") from error
         raise _syntax_error(source, message, error.raw_line, error.raw_column + 1) from error
+
+
+def parse_in_parts(source: SourceText, known: dict[str, libcst.Module]) -> libcst.Module:
+    """Parses only the top-level definitions whose text is not in `known`, and leaves this text's there."""
+    import libcst
+
+    text, earlier = source.text, dict(known)
+    check_limits(text)
+    starts = [statement.start for statement in python_outline(text, Stretch(0, len(text))).statements]
+    cuts = [
+        start
+        for before, start in pairwise(starts)
+        if text.startswith(("\ndef ", "\nclass ", "\n@"), start - 1) and text[before] != "@"
+    ]
+    parts = [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
+    known.clear()
+    try:
+        known.update((part, earlier.get(part) or libcst.parse_module(part)) for part in parts)
+    except (libcst.CSTValidationError, libcst.ParserSyntaxError):
+        return parse(source)  # for the error's true place
+    return libcst.Module([statement for part in parts for statement in known[part].body])
 
 
 def python_tree(text: str) -> ast.Module | None:
