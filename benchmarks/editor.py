@@ -17,7 +17,11 @@ from pytest_lsp import make_test_lsp_client
 from releases import unpacked
 from speed import FLAKE8, LARGE, peer
 
-MODELS = ("llama/modeling_llama.py", "albert/modeling_albert.py", "gpt_neox/modeling_gpt_neox.py")
+MODELS = {
+    "timm==1.0.11": "timm/models/fastvit.py",
+    "diffusers==0.31.0": "diffusers/models/autoencoders/autoencoder_kl_cogvideox.py",
+    LARGE: "transformers/models/llama/modeling_llama.py",
+}
 FAULT = (
     "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x):\n        return x + torch.ones(3)\n"
 )
@@ -29,7 +33,10 @@ class Editor:
     async def open(self, file: Path) -> None:
         self.client, self.uri, self.version = make_test_lsp_client(), file.as_uri(), 0
         await self.client.start_io(sys.executable, "-m", "gpulint.lsp")
-        await self.client.initialize_session(types.InitializeParams(types.ClientCapabilities()))
+        top = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+        await self.client.initialize_session(
+            types.InitializeParams(types.ClientCapabilities(), root_uri=top.as_uri())
+        )
         item = types.TextDocumentItem(self.uri, "python", 0, file.read_text())
         self.client.text_document_did_open(types.DidOpenTextDocumentParams(item))
         await self.client.wait_for_notification(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
@@ -103,17 +110,16 @@ async def memory(edits: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path, help=f"model files (default: three of {LARGE})")
+    parser.add_argument(
+        "files", nargs="*", type=Path, help="model files (default: one each of three libraries)"
+    )
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--edits", type=int, default=1000, help="over which memory is watched")
     parser.add_argument("--work", type=Path, default=Path(__file__).parent.parent / "build/benchmark")
     flags = parser.parse_args()
     flags.work.mkdir(parents=True, exist_ok=True)
     flake8, files = peer(FLAKE8, flags.work.resolve()), flags.files
-    if not files:
-        project = unpacked(LARGE, flags.work)
-        (project / "pyproject.toml").touch()
-        files = [project / "transformers/models" / name for name in MODELS]
+    files = files or [unpacked(release, flags.work) / name for release, name in MODELS.items()]
     print("| File | Lines | First | flake8 | Edit | Ratio |\n| --- | ---: | ---: | ---: | ---: | ---: |")
     for file in files:
         asyncio.run(latency(file.resolve(), flake8, flags.repeats))
