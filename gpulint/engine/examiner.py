@@ -47,13 +47,16 @@ class Examiner:
 
     def take_over(self, earlier: Examiner, poll: Callable[[], None], *, relist: bool) -> None:
         """Keeps what it knows of the projects that hold an overlay."""
+        from gpulint.index import ask_again
+
         self.poll = poll
         roots = {find_root(path, self._options.folders) for path in self._overlays}
         self._projects = {root: earlier._projects.get(root) or self._new_project(root) for root in roots}
         inside = tuple(os.path.join(root, "") for root in roots)
         self.results = {task: one for task, one in earlier.results.items() if task[0].startswith(inside)}
         for project in self._projects.values():
-            with_deep_stack(partial(project.refresh, self._overlays, relist=relist))
+            ask = partial(ask_again, project, {target for _, target in self.results})
+            with_deep_stack(partial(project.refresh, self._overlays, ask, relist=relist))
 
     def outcomes(self, tasks: Sequence[Task], progress: Progress | None = None) -> dict[str, Outcome]:
         stale = [task for task in tasks if not self._recall(task)]

@@ -22,7 +22,7 @@ from gpulint.index.reach import Reach, Reachability
 from gpulint.index.records import DECORATES, MAIN, TOP_LEVEL
 from gpulint.index.roles import Role, is_test_name, role_of
 from gpulint.knowledge.torch import Names
-from gpulint.source.project import INDEX_QUERY, Lasting, Project
+from gpulint.source.project import INDEX_QUERY, Lasting, Project, Query
 from gpulint.source.python import imports
 from gpulint.source.store import digest
 from gpulint.target import Target
@@ -61,7 +61,7 @@ class Index(Lasting):
 
     def __init__(self, project: Project, target: Target) -> None:
         self._project, self._target = project, target
-        self._key = digest(repr(target))[:8]
+        self._key = _key(target)
         self._modules = project.derived(Modules, target.source_roots)
         self._graph = CallGraph(self._modules)
         self._effects = Effects(
@@ -290,6 +290,17 @@ class Index(Lasting):
     def _users(self, path: str, words: Names) -> list[Symbol]:
         symbols = self._modules.symbols(path)
         return [one for one in symbols if any(map(words.__contains__, self._modules.features(one)))]
+
+
+def _key(target: Target) -> str:
+    return digest(repr(target))[:8]
+
+
+def ask_again(project: Project, targets: Iterable[Target], query: Query) -> None:
+    """Repeats a recorded question, if it was put for one of the targets."""
+    for target in targets:
+        if _key(target) == query[1]:
+            index_of(project, target).answer(*query[2:])
 
 
 def index_of(project: Project, target: Target) -> Index:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from gpulint.index.modules import Modules, Symbol
+from gpulint.index.modules import Modules, Symbol, record_in
 from gpulint.index.records import CALLED, DECORATES, IN_LOOP, IN_TRAINING_LOOP, ON_SELF, Reference
+from gpulint.source.project import Project
 
 _INHERITS = 1 << 10
 
@@ -39,7 +40,7 @@ class CallGraph:
     def __init__(self, modules: Modules) -> None:
         self._modules = modules
         self.callers = cache(self._callers)
-        self._by_name = cache(self._references_by_name)
+        self._by_name = cache(self._references)
 
     def _callers(self, symbol: Symbol) -> list[Caller]:
         found = self._of_method(symbol, symbol.parent) if symbol.parent else self._of_global(symbol)
@@ -83,19 +84,21 @@ class CallGraph:
                 if matches:
                     yield user, reference
 
+    def _references(self, path: str) -> dict[str, list[tuple[Symbol, Reference]]]:
+        return self._modules.project.derived(_references_by_name, path)
+
     def _may_hold(self, owner: Symbol, cls: Symbol) -> bool:
         definition = self._modules.definition(owner)
         return definition is not None and (
             definition.kind == "variable" or cls in self._modules.lineage(owner)
         )
 
-    def _references_by_name(self, path: str) -> dict[str, list[tuple[Symbol, Reference]]]:
-        found: dict[str, list[tuple[Symbol, Reference]]] = {}
-        for name, definition in self._modules.record(path).definitions.items():
-            bases = (
-                Reference(base, _INHERITS, "", 0) for base in definition.bases if definition.kind == "class"
-            )
-            for reference in (*definition.references, *bases):
-                for part in filter(None, reference.name.split(".")):
-                    found.setdefault(part, []).append((Symbol(path, name), reference))
-        return found
+
+def _references_by_name(project: Project, path: str) -> dict[str, list[tuple[Symbol, Reference]]]:
+    found: dict[str, list[tuple[Symbol, Reference]]] = {}
+    for name, definition in project.derived(record_in, path).definitions.items():
+        bases = (Reference(base, _INHERITS, "", 0) for base in definition.bases if definition.kind == "class")
+        for reference in (*definition.references, *bases):
+            for part in filter(None, reference.name.split(".")):
+                found.setdefault(part, []).append((Symbol(path, name), reference))
+    return found

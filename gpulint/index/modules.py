@@ -70,7 +70,7 @@ class Modules(Lasting):
 
     def record(self, path: str) -> Record:
         if path not in self._records:
-            self._records[path] = self.project.derived(_record, path)
+            self._records[path] = self.project.derived(record_in, path)
             if self.project.store and path not in self._listed():
                 self.unlisted.add(path)
         return self._records[path]
@@ -192,7 +192,8 @@ class Modules(Lasting):
         return frozenset(definition.features | outside | {name[name.rfind(".") :] for name in outside})
 
 
-def _record(project: Project, path: str) -> Record:
+def record_in(project: Project, path: str) -> Record:
+    """A query for `Project.derived`."""
     if project.store is None:
         return records.record_of(project.text_or_empty(path))
     key, content = f"record {path}", project.text_fingerprint(path)

@@ -25,6 +25,7 @@ Overlays = Mapping[str, bytes | None]  # in place of what is on disk; `None` tak
 INDEX_QUERY = "index"  # its answers come from `gpulint.index`, which also confirms them
 _INDEXED = (".py", NOTEBOOK_SUFFIX, *CONFIGURATION_SUFFIXES)
 _ROOT_MARKERS = ("pyproject.toml", "setup.py", "gpulint.toml", ".git")
+_MOST_WORDS_KEPT = 500
 _QUERIES = ("is_file", "importable", "files", "mentioning")
 
 
@@ -289,18 +290,13 @@ class Project:
             self._held_characters -= len(source.text) if isinstance(source, SourceText) else 0
             forgotten.add(("text", path))
             del self._texts[path]
-        dropped: set[Reads] = set()
-        for key, (_, reads) in list(self._derived.items()):  # each comes after those that it used
-            if reads.holds_code and not (
-                forgotten.isdisjoint(reads.direct) and dropped.isdisjoint(reads.used)
-            ):
-                dropped.add(reads)
-                del self._derived[key]
+        self._drop(lambda reads: reads.holds_code and not forgotten.isdisjoint(reads.direct))
 
-    def refresh(self, overlays: Overlays, *, relist: bool) -> None:
+    def refresh(self, overlays: Overlays, ask_again: Callable[[Query], None], *, relist: bool) -> None:
         """Moves on to other overlays and to the disk as it is now, forgetting only what rests on a change.
 
         A new file is noticed in the folders that were looked at; with `relist`, anywhere.
+        `ask_again` puts one of its earlier questions to the index.
         """
         changed = {path for path, stamp in self._stamps.items() if stamp != _stamp(path)}
         earlier, self._overlays = self._overlays, overlays
@@ -317,20 +313,34 @@ class Project:
         self._confirmed.clear()
         self._reads = Reads()
         vars(self).pop("snapshot", None)
+        self._drop(lambda reads: not stale.isdisjoint(reads.direct))
+        edited = {query[1] for query in stale if query[0] == "text"}
+        for key, (result, _) in list(self._derived.items()):
+            if isinstance(result, Lasting) and not (is_same_layout and result.outlasts(edited)):
+                del self._derived[key]
+        answered = {
+            query: self._fingerprints.pop(query)
+            for query in list(self._fingerprints)
+            if query[0] == INDEX_QUERY
+        }
+
+        def has_changed(query: Query) -> bool:
+            if query not in self._fingerprints:
+                ask_again(query)
+            return self._fingerprints.get(query, "") != answered.get(query)
+
+        self._drop(
+            lambda reads: any(query[0] == INDEX_QUERY and has_changed(query) for query in reads.direct)
+        )
+        self.poll = poll
+
+    def _drop(self, is_stale: Callable[[Reads], bool]) -> None:
+        """Forgets some derived results, and all that used them."""
         dropped: set[Reads] = set()
-        lasting = []
-        for key, (result, reads) in list(self._derived.items()):  # each comes after those that it used
-            asked_index = any(query[0] == INDEX_QUERY for query in reads.direct)
-            if asked_index or not (stale.isdisjoint(reads.direct) and dropped.isdisjoint(reads.used)):
+        for key, (_, reads) in list(self._derived.items()):  # each comes after those that it used
+            if not dropped.isdisjoint(reads.used) or is_stale(reads):
                 dropped.add(reads)
                 del self._derived[key]
-            elif isinstance(result, Lasting):
-                lasting.append((key, result))
-        edited = {query[1] for query in stale if query[0] == "text"}
-        for key, result in lasting:
-            if not (is_same_layout and result.outlasts(edited)):
-                del self._derived[key]
-        self.poll = poll
 
     def _forget_listings(self) -> set[Query]:
         """Returns the queries whose answers have changed."""
@@ -367,6 +377,8 @@ class Project:
                 self._fingerprints.pop(query, None)
             elif query[0] == "bytes":
                 known = self._answers.get(("words", *query[1:]), {})
+                for needle in list(known)[:-_MOST_WORDS_KEPT]:  # each half-typed name leaves one
+                    del known[needle]
                 for path in answer.keys() & edited:
                     old, answer[path] = answer[path], self._bytes_or_empty(path)
                     for needle in [one for one in known if (one in old) != (one in answer[path])]:

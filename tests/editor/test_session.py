@@ -22,6 +22,7 @@ VERSIONS = {
         "import torch\ndef make(x):\n    return torch.arange(x.shape[0], device=x.device)\n",
         "import torch\ndef make(x):\n    return x + torch.randn(3)\n",
         "from deeper import make\n",
+        "import deeper\ndef make(x):\n    return deeper.make(x)\n",
     ],
     "deeper.py": ["import torch\ndef make(x):\n    return torch.ones(2)\n", "def make(x):\n    return x\n"],
     "net.py": ["from helpers import make\n" + HEADER + "        return x + make(x)\n", BUG, MENDED],

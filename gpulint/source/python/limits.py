@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from gpulint.source.outline import PYTHON_STRING
 from gpulint.source.text import LimitError
@@ -20,6 +21,7 @@ _BRANCH = re.compile(r"^([ \t\f]*)(el)?if\b", re.MULTILINE)
 _CONTINUED = "\v"  # stands for a line end that does not end the statement
 
 
+@lru_cache(1)  # the analysis asks, and then the parser
 def check_limits(text: str) -> None:
     """Raises `LimitError` at the row where a limit is passed."""
     if len(text) <= MAX_DEPTH:

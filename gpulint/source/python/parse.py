@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
+from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -55,6 +56,7 @@ def parse_in_parts(source: SourceText, known: dict[str, libcst.Module]) -> libcs
     return libcst.Module([statement for part in parts for statement in known[part].body])
 
 
+@lru_cache(1)  # an editor asks whether a text parses just before the index reads it
 def python_tree(text: str) -> ast.Module | None:
     """The tree of Python's own parser, which is five times as fast; `None` if it refuses the text."""
     try:
