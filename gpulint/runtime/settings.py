@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     gpus: int = 0  # how many to emulate; 0 when the user has not said
     sources: tuple[str, ...] = ()  # folders and files that are the user's wherever they lie
     tests: tuple[str, ...] = ()  # under pytest: patterns for the paths of test code
+    codes: tuple[str, ...] = ()  # of the findings to confirm; some probes run only for their own
 
     def _save(self) -> str:
         path = os.path.join(self.journal, "settings.json")

@@ -27,6 +27,7 @@ from .probes import (
     comparisons,
     devices,
     environment,
+    half,
     modules,
     offsets,
     ordering,
@@ -78,6 +79,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
             shortcut = self._shortcuts[func]
         except KeyError:
             shortcut = _METADATA if _name_of(func) in _METADATA else self.backend.shortcut(func)
+            if shortcut is not _METADATA and "GPU306" in journal.settings.codes:
+                shortcut = None  # Its probe must see every op.
             self._shortcuts[func] = shortcut
         if shortcut is _METADATA:
             return func(*args, **kwargs) if kwargs else func(*args)
@@ -217,7 +220,10 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
             offsets.check_op(step)
         switch = tf32.switch_for(step, backend) if step.op.name in tf32.OPS else None
         rehearsal = twins.rehearse(step, switch, backend)
+        is_half = "GPU306" in journal.settings.codes and half.before(step)
         result = _tagged(step, backend.run(step, switch), backend)
+        if is_half:
+            half.after(step, result)
         if rehearsal:
             twins.compare(step, rehearsal, result)
         unwritten.after(step)

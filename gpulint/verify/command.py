@@ -38,7 +38,7 @@ class Command:
         }
         folder = os.path.realpath(os.getcwd())
         settings = Settings("", options.device, sources.real_paths, folder, tuple(sorted(flagged)))
-        settings = settings._replace(gpus=options.gpus or 0)
+        settings = settings._replace(gpus=options.gpus or 0, codes=tuple({each.code for each in findings}))
         self._launch = Launch(words, folder, settings, Limits(options.timeout or COMMAND_SECONDS), variables)
 
     def run(

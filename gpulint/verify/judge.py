@@ -53,7 +53,8 @@ def can_verify(finding: Finding) -> bool:
 
 
 def needs_kernels(finding: Finding) -> bool:
-    return finding.code.startswith(_NEEDS_KERNELS)
+    is_triton = finding.code in ("GPU506", "GPU507") and finding.place.filename.endswith(".py")
+    return finding.code.startswith(_NEEDS_KERNELS) and not is_triton
 
 
 def codes_that_show(code: str) -> list[str]:
@@ -153,6 +154,8 @@ def _why_harmless(finding: Finding, run: Run) -> str | None:
 
 def why_unshown(finding: Finding, run: Run, subject: str) -> str:
     """`subject` names what ran, such as "the command"."""
+    if finding.code == "GPU506":
+        return f"the offset was computed from the sizes in the source; {subject} was not seen to reach it"
     if needs_kernels(finding) and run.backend != "cuda":
         return NO_KERNELS
     if unsupported := run.first("unsupported", "reason"):

@@ -229,7 +229,8 @@ class Synthesis:
 
         root = scratch.copy_of(targets.module_of(finding.place.filename)[0])
         files, flagged = with_copies(self._sources.real_paths), with_copies(_flagged(finding))
-        return Settings("", device, files, root, flagged, synthesised=True, gpus=self._options.gpus or 0)
+        settings = Settings("", device, files, root, flagged, synthesised=True, codes=(finding.code,))
+        return settings._replace(gpus=self._options.gpus or 0)
 
     def _job(self, finding: Finding, found: list[targets.Target], scratch: Scratch) -> dict[str, Any]:
         place = finding.place

@@ -91,6 +91,11 @@ FAULTS = {
         "this variable is set after CUDA has read it, so it is silently ignored",
         "set it before `import torch`",
     ),
+    "GPU210": Wording(
+        _ERROR,
+        "the host waits for the GPU while a CUDA graph is being captured, which raises",
+        "move it out of the capture, or keep the value on the GPU with a fixed shape",
+    ),
     "GPU301": Wording(
         _ERROR,
         "this runs in TF32, and the result is silently wrong for a use that needs float32",
@@ -115,6 +120,11 @@ FAULTS = {
         _WARNING,
         "this is compiled again for each new shape or integer, which is slow",
         "drop `dynamic=False`, or pad the inputs to a few fixed shapes",
+    ),
+    "GPU507": Wording(
+        _ERROR,
+        "this access has no mask for its last block, and runs past the end of the tensor",
+        "pass `mask=offsets < size`",
     ),
     "GPU502": Wording(
         _ERROR,

@@ -69,14 +69,29 @@ def _gpus(entry: Set[str], file: Set[str]) -> bool:
     return "other_gpu" in entry or {"program", "top_level", "gpu"} <= entry
 
 
+def _half(entry: Set[str], file: Set[str]) -> bool:
+    """A library's file answers for the half types that it names itself."""
+    return "own_half" in entry or ("half" in entry and "program" in file)
+
+
+def _kernels(entry: Set[str], file: Set[str]) -> bool:
+    if "program" in file:
+        return _any(entry, "triton_kernel custom_op")
+    return "triton_kernel" in entry and "own_triton" in file
+
+
 # Hooks run in this order.
 FAMILIES = (
+    Family("sizes", lambda entry, file: False),
+    Family("kernels", _kernels, ("sizes",)),  # before `custom_ops`, which takes a launch for itself
     Family("custom_ops", _ordering, ("ordering",)),
     Family("devices", _devices),
     Family("environment", lambda entry, file: "environment" in file or "program" in file),
     Family("forks", lambda entry, file: {"fork", "gpu"} <= entry, ("environment",)),
     Family("ranks", _ranks),
     Family("gpus", _gpus, ("ranks",)),
+    Family("graphs", lambda entry, file: _any(entry, "capture replay")),
+    Family("half", _half, ("sizes",)),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
     Family("precision", _precision, ("switches",)),

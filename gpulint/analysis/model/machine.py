@@ -118,6 +118,15 @@ class Machine(ABC):
         finally:
             self.frame = outer
 
+    @contextmanager
+    def trial(self, *trackers: type) -> Iterator[None]:
+        """What runs in the block is seen by these trackers alone, and is wound back."""
+        outer, mark = (self.hooks, self.summary_trackers, self.guards, set(self.entered)), self.store.mark()
+        self.activate(trackers)
+        yield
+        self.store.rewind(mark)
+        self.hooks, self.summary_trackers, self.guards, self.entered = outer
+
     def operated(self, operation: Operation) -> Value:
         if operation.call.span.path == self.facts.path:
             self.host_operations += any(
@@ -141,6 +150,9 @@ class Machine(ABC):
     def notify(self, hook_name: str, *arguments: Any) -> None:
         for hook in self.hooks[hook_name]:
             hook(*arguments)
+
+    @abstractmethod
+    def activate(self, kinds: tuple[type, ...] | None) -> None: ...
 
     @abstractmethod
     def evaluate(self, node: nodes.Expression) -> Value: ...

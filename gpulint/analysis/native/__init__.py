@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.native.events import NativeEvent, OffStreamWork, UncheckedLaunch, UnguardedWork
+from gpulint.analysis.model.kernel_events import LargeArgument, NarrowOffset
+from gpulint.analysis.native.events import Event, NativeEvent, OffStreamWork, UncheckedLaunch, UnguardedWork
 from gpulint.analysis.native.python_use import is_called_under_guard, is_needless
 from gpulint.source.project import Project
 from gpulint.source.search import matches
@@ -28,18 +29,34 @@ def analyse_native(facts: Facts) -> None:
     else:
         wanted = bool(facts.index.users(path, ".load_inline"))
     for event in _events(project, path) if wanted else ():
-        if not (isinstance(event, UnguardedWork) and is_called_under_guard(facts.index, event)):
+        if not isinstance(event, NativeEvent):
+            facts.add(event)
+        elif not (isinstance(event, UnguardedWork) and is_called_under_guard(facts.index, event)):
             weighed = (
                 isinstance(event, OffStreamWork | UncheckedLaunch | UnguardedWork) and not event.harmless
             )
             facts.add(replace(event, harmless=True) if weighed and is_needless(facts, event) else event)
+    for given in facts.of(LargeArgument):
+        for overflow in _overflows(project, path, given):
+            facts.add(overflow)
+
+
+def _overflows(project: Project, path: str, given: LargeArgument) -> list[NarrowOffset]:
+    from gpulint.analysis.native.large_arguments import overflows_for
+    from gpulint.analysis.native.program import Program
+    from gpulint.source.native.inline import inline_extensions
+
+    program, text = project.derived(Program), project.text(path).text
+    units = [program.codebase.unit(one) for one in program.codebase.using(given.function)]
+    units += [program.inline_unit(text, one) for one in project.derived(inline_extensions, path)]
+    return list(overflows_for(program.symbols, units, given))
 
 
 def _has_gpu_work(project: Project) -> bool:
     return any(matches(_GPU_WORK, text) for text in project.texts(*NATIVE_SUFFIXES).values())
 
 
-def _events(project: Project, path: str) -> list[NativeEvent]:
+def _events(project: Project, path: str) -> list[Event]:
     # Imported here, so that a project without native code does not pay for it.
     from gpulint.analysis.native.program import Program
     from gpulint.source.native.codebase import MAX_CHARACTERS

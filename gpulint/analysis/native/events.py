@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpulint.analysis.model.kernel_events import NarrowOffset, UnguardedAccess
 from gpulint.source.text import Span
 
 
@@ -90,3 +91,6 @@ class EarlyHostAccess(NativeEvent):
     source: str  # download, upload or kernel
     pinned: bool  # the work is known to be truly asynchronous
     wrong_wait: Site | None  # a wait in between that does not cover the work
+
+
+Event = NativeEvent | NarrowOffset | UnguardedAccess

@@ -16,7 +16,7 @@ from gpulint.analysis.native.names import in_library, listed
 from gpulint.analysis.native.symbols import Symbols
 from gpulint.analysis.native.values import Spot
 from gpulint.source.native.nodes import Node, last_name
-from gpulint.source.native.unit import Unit
+from gpulint.source.native.unit import Function, Unit
 
 _MAX_THREADS = 512  # a larger block often asks for more registers than a GPU has
 _MAX_SHARED_BYTES = 32 * 1024  # leaves room for the kernel's static shared memory
@@ -31,6 +31,16 @@ _EXITS = ("return", "throw", "continue", "break")
 class Sizes(NamedTuple):
     fit: bool = False  # nothing can be too large
     filled: bool = False  # nothing can be zero
+
+
+class LaunchTerms(NamedTuple):
+    """The numbers that are known at a launch."""
+
+    grid: dict[str, int | None]
+    block: dict[str, int | None]
+    arguments: list[int | None]
+    rounded_axes: frozenset[str]  # along which the blocks cover a size that is not known, and may pass it
+    minds_limit: bool  # its function asks whether 32 bits are enough
 
 
 class _Term:
@@ -49,15 +59,42 @@ def path_to(root: Node, target: Node) -> list[Node]:
     return path[::-1] if path[-1] is root else []
 
 
-def launch_sizes(symbols: Symbols, launch: Spot) -> Sizes:
-    path = path_to(launch.function.body, launch.node)
-    if launch.node.kind != "launch" or len(launch.node.children[1].children) < 2 or not path:
-        return Sizes()
-    run = _Run(
-        symbols, launch.function.unit, {each.text: _given(each) for each in launch.function.parameters}
-    )
+def _run_up_to(symbols: Symbols, function: Function, launch: Node) -> _Run | None:
+    path = path_to(function.body, launch)
+    if launch.kind != "launch" or len(launch.children[1].children) < 2 or not path:
+        return None
+    run = _Run(symbols, function.unit, {each.text: _given(each) for each in function.parameters})
     for node, towards in pairwise(path):
         run.descend(node, towards)
+    return run
+
+
+def launch_terms(symbols: Symbols, function: Function, launch: Node) -> LaunchTerms:
+    minds_limit = not function.words.isdisjoint(listed("integers", "guards"))
+    run = _run_up_to(symbols, function, launch)
+    if run is None:
+        return LaunchTerms({}, {}, [], frozenset(), minds_limit)
+    grid, block = (run.axes(run.term(each)) for each in launch.children[1].children[:2])
+    rounded = frozenset(
+        axis
+        for axis, count, threads in zip(_AXES, grid, block, strict=True)
+        if count.sign == "/" and count.parts[1] is threads and run.rounded_up(*count.parts)
+    )
+    numbers = (
+        {axis: _exact(each) for axis, each in zip(_AXES, terms, strict=True)} for terms in (grid, block)
+    )
+    arguments = [_exact(run.term(each)) for each in launch.children[2:]]
+    return LaunchTerms(next(numbers), next(numbers), arguments, rounded, minds_limit)
+
+
+def _exact(term: _Term) -> int | None:
+    return int(term.most) if term.sign == "number" else None
+
+
+def launch_sizes(symbols: Symbols, launch: Spot) -> Sizes:
+    run = _run_up_to(symbols, launch.function, launch.node)
+    if run is None:
+        return Sizes()
     grid, block, *rest = map(run.term, launch.node.children[1].children[:3])
     blocks, threads = run.axes(grid), run.axes(block)
     fit = (
@@ -250,9 +287,9 @@ class _Run:
             return all(map(self.is_positive, term.parts))
         if term.sign in ("+", "max"):
             return any(map(self.is_positive, term.parts))
-        return term.sign == "/" and any(map(self.is_positive, self._rounded_up(*term.parts)))
+        return term.sign == "/" and any(map(self.is_positive, self.rounded_up(*term.parts)))
 
-    def _rounded_up(self, top: _Term, by: _Term) -> list[_Term]:
+    def rounded_up(self, top: _Term, by: _Term) -> list[_Term]:
         """The `n` of `(n + by - 1) / by`."""
         one = self._number(1)
         if top.sign == "-" and top.parts[1] is one and top.parts[0].sign == "+":

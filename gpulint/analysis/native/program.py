@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from gpulint.analysis.native.context import Context
-from gpulint.analysis.native.events import EarlyHostAccess, NativeEvent, Site, Tf32Work
+from gpulint.analysis.native.events import EarlyHostAccess, Event, NativeEvent, Site, Tf32Work
 from gpulint.analysis.native.exports import exports_of, is_header_helper
 from gpulint.analysis.native.interpreter import interpret
+from gpulint.analysis.native.kernel_offsets import kernel_events
 from gpulint.analysis.native.members import Members
 from gpulint.analysis.native.relevance import Relevance
 from gpulint.analysis.native.streams import Work
@@ -51,9 +52,9 @@ class Program:
             self._inline[extension] = self.codebase.outside_unit(extension.call.path, text)
         return self._inline[extension]
 
-    def events_in(self, unit: Unit) -> list[NativeEvent]:
+    def events_in(self, unit: Unit) -> list[Event]:
         """The faults that lie in a file, and those elsewhere that its code leads to."""
-        events = []
+        events: list[Event] = list(kernel_events(self.symbols, unit))
         reached: dict[tuple[type, Span], tuple[Site, ...]] = {}
         for event in self._events_from(unit):
             used_here = isinstance(event, Tf32Work | EarlyHostAccess) and event.work.use.path == unit.path

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 from .. import graphs, shadow, sites, timeline
 from ..backend import Backend
 from ..ops import ALLOCATIONS, COPIES, Step
-from ..probes import ordering, unwritten
+from ..probes import ordering, replays, unwritten
 from ..state import HOST, Block, block_of, tensors_in, unwatched
 from . import driver, streams
 
@@ -36,6 +36,7 @@ class CUDAGraph:
         self.launches: list[Callable[[], object]] = []
         self.overwritten: dict[Block, tuple[Any, Any] | None] = {}  # each storage, and what it held before
         self.results: list[Any] = []
+        self.buffers = replays.Buffers()
         self._captured = False
         self._pool = new_pool()
 
@@ -71,9 +72,11 @@ class CUDAGraph:
         if not self._captured:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
         streams.refuse_in_capture()
+        kept = self.buffers.before_replay()
         with unwatched(), torch.inference_mode(), torch._C._DisableAutocast():
             for launch in self.launches:
                 launch()
+        self.buffers.after_replay(kept)
         graphs.replayed(self)
         timeline.launch(streams.current_stream().number, kernel=True)
 
@@ -150,6 +153,7 @@ def record(step: Step, backend: Backend) -> Any:
             graph.overwritten[each.block] = storage, storage.clone()
     args, kwargs = pinned_down((step.args, step.kwargs))
     result = step.func(*step.args, **step.kwargs)
+    graph.buffers.recorded(step, result)
     given = {each.block for each in step.operands}
     targets = []
     for tensor in tensors_in(result):

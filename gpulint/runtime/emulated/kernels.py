@@ -12,7 +12,7 @@ import torch
 from .. import graphs, hooks, journal, timeline
 from ..hooks import Function
 from ..ops import Step
-from ..probes import devices
+from ..probes import devices, kernel_bounds
 from ..state import HOST, block_of, tensors_in, unwatched
 from . import capture, driver, placement, streams
 from .api import answering
@@ -100,12 +100,14 @@ def _access(mask_at: int, original: Function, builder: Any, pointers: Any, *args
     stray = args[mask_at].data.astype(bool)
     for start, end in _reachable:
         stray = stray & ((pointers.data < start) | (pointers.data >= end))
+    kernel_bounds.check(pointers.data, stray, [end for _, end in _reachable], writes=mask_at == 1)
     if stray.any():
         driver.refusing("a Triton kernel that touches memory outside its arguments")()
     return original(builder, pointers, *args, **kwargs)
 
 
 def _watch_interpreter(interpreter: Any) -> None:
+    kernel_bounds.install(interpreter)
     hooks.wrap(interpreter.InterpretedFunction, "run", _launch)
     hooks.wrap(interpreter.InterpreterBuilder, "create_masked_load", functools.partial(_access, 0))
     hooks.wrap(interpreter.InterpreterBuilder, "create_masked_store", functools.partial(_access, 1))

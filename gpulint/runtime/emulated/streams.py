@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import journal, timeline
-from ..probes import collectives
+from ..probes import collectives, replays
 from ..state import HOST
 from . import driver
 
@@ -63,7 +63,8 @@ def _gpu(device: Any) -> int:
 def refuse_in_capture(what: str = "operation") -> None:
     __tracebackhide__ = True
     if capturing:
-        raise RuntimeError(f"CUDA error: {what} not permitted when stream is capturing")
+        replays.refused(problem := f"CUDA error: {what} not permitted when stream is capturing")
+        raise RuntimeError(problem)
 
 
 class DeviceGuard:

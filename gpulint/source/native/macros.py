@@ -205,7 +205,7 @@ def _bind(macro: Macro, bounds: list[tuple[int, int]], source: Expanded) -> dict
 
 
 def without_device_code(text: str) -> str:
-    """Empties the bodies that run on the GPU. No rule looks there, and they trouble the grammar most."""
+    """Empties the bodies that run on the GPU. They trouble the grammar most, so each is parsed apart."""
     parts, done = [], 0
     for head in _DEVICE_CODE.finditer(text):
         if (

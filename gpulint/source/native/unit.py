@@ -71,6 +71,15 @@ class Function:
         return self.given_body or Node("block", self.head.start, self.head.end)
 
     @cached_property
+    def device_body(self) -> Node | None:
+        """A kernel's, which the unit's own tree leaves out. `None` if the grammar fails on any of it."""
+        start, end = self.body.start, self.body.end
+        code = _with_stand_ins(self.unit.expanded.text[start:end])
+        lowering = Lowering(" " * start + code)
+        tree = _parse(lowering.text).root_node
+        return None if tree.has_error or not tree.named_children else lowering.lower(tree.named_children[0])
+
+    @cached_property
     def initialisers(self) -> dict[str, Node]:
         """What a constructor gives its members and bases."""
         lowering = self.unit.lowering
@@ -127,7 +136,7 @@ class Unit:
         self.aliases = {
             match[1] or match[4]: (match[2] or match[3]).strip() for match in _ALIAS.finditer(expanded.text)
         }
-        self.lowering = Lowering(_for_the_grammar(expanded.text))
+        self.lowering = Lowering(_with_stand_ins(without_device_code(expanded.text)))
         self._collect(self.tree().root_node, Scope(), 0)
 
     def tree(self) -> Tree:
@@ -232,9 +241,8 @@ class Unit:
         (self.functions if body else self.prototypes).setdefault(name, []).append(function)
 
 
-def _for_the_grammar(text: str) -> str:
+def _with_stand_ins(text: str) -> str:
     """Every offset stays where it was."""
-    text = without_device_code(text)
     for unknown, stand_in in _STAND_INS:
         text = unknown.sub(partial(_padded, stand_in), text)
     return text

@@ -1,0 +1,1 @@
+"""CUDA graphs: what is captured, and what a replay reads and overwrites."""

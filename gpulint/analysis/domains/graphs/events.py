@@ -1,0 +1,35 @@
+"""What the analysis of CUDA graphs tells the rules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpulint.source.text import Span
+
+
+@dataclass(frozen=True)
+class BrokenCapture:
+    kind: str  # wait, branch, upload, optimizer, drawn, changed, advanced or schedule
+    span: Span
+    capture: Span
+    others: tuple[Span, ...] = ()  # where a frozen value changes, and the replay that ignores it
+    doubt: str = ""  # what has to hold for it to happen
+    via: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReboundInput:
+    span: Span
+    read_at: Span
+    replay: Span
+    via: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class OverwrittenOutput:
+    span: Span  # where it is kept
+    made_at: Span
+    replay: Span
+    used_at: Span | None
+    raises: bool  # `torch.compile` knows that the memory has been reused
+    via: tuple[Span, ...] = ()

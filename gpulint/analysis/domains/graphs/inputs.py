@@ -1,0 +1,270 @@
+"""What a capture fixes, tensors' addresses and Python's numbers, and what changes afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from gpulint.analysis.domains.graphs.captures import Capture, Captures
+from gpulint.analysis.domains.graphs.events import BrokenCapture, ReboundInput
+from gpulint.analysis.model import classes
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Tracker
+from gpulint.analysis.model.values import (
+    Call,
+    Constant,
+    External,
+    Fact,
+    Function,
+    Instance,
+    Mapping,
+    Opaque,
+    Scalar,
+    Sequence,
+    Slice,
+    Storage,
+    Tensor,
+    Value,
+    leaves,
+    literal,
+    noted,
+)
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.text import Span
+
+Slot = tuple[Value, Hashable]  # an object, and one of its attributes or keys
+
+
+@dataclass(frozen=True)
+class Derived(Fact):
+    """On a number that is computed during a capture: the values that it comes from."""
+
+    sources: frozenset[Value] = field(compare=False)
+    drawn_at: Span | None = None
+
+
+@dataclass(frozen=True)
+class Use:
+    capture: Capture
+    span: Span
+    via: tuple[Span, ...]
+    is_view: bool = False  # it only cuts an input to size, in the block that captures
+
+
+@dataclass(frozen=True)
+class Change(Fact):
+    """A cell: something that the capture read now holds another value."""
+
+    use: Use
+    span: Span
+    kind: str  # as of `BrokenCapture`, or "rebound"
+    new: Value | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Groups(Fact):
+    """On an optimizer's `param_groups`, and on each of them."""
+
+    optimizer: Value
+
+
+class GraphInputs(Tracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._uses: dict[Storage | Value, Use] = {}
+        self._slots: dict[Slot, Value] = {}  # as the capture read them
+        self._filled: set[Storage] = set()  # written outside the capture, after it
+        self._found: list[tuple[Storage | None, Hashable]] = []
+
+    @property
+    def _capture(self) -> Capture | None:
+        return self.vm.tracker(Captures).current
+
+    def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
+        if self._capture and isinstance(owner, Instance | Opaque):
+            self._slots[owner, name] = result
+        if name == "param_groups" and owner in self._uses:
+            return noted(result, Groups(owner))
+        return result
+
+    def iterated(self, source: Value, element: Value, span: Span) -> Value:
+        return noted(element, groups) if (groups := source.note(Groups)) else element
+
+    def function_entered(self, function: Function, call: Call) -> None:
+        owner, capture = call.get(0), self._capture
+        if not (capture and function.node.name == "step" and isinstance(owner, Instance)):
+            return
+        if classes.derives_from(self.vm, owner.of, "optimizers"):
+            self._step(owner, owner.made_by, Use(capture, call.span, self.vm.via()[1:]))
+
+    def _step(self, optimizer: Value, made: Call, use: Use) -> None:
+        rate = made.get(1, "lr")
+        if not made.open_keywords and (rate is None or _is_number(rate)):
+            self._uses[optimizer] = use
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        if not self._capture:
+            return self.iterated(operands[0], result, span) if isinstance(operands[0], Sequence) else result
+        if operator == "[]":
+            if isinstance(operands[0], Mapping) and isinstance(operands[1], Constant):
+                self._slots[operands[0], operands[1].value] = result
+            return result
+        return _derived(result, operands)
+
+    def operated(self, operation: Operation) -> None:
+        call, written = operation.call, operation.written
+        if self._capture:
+            self._read(call, self._capture, [*operation.inputs, *filter(None, [written])])
+        elif target := written or (operation.inputs[0] if operation.kind == "index" else None):
+            if written and written.storage in self._uses:
+                self._filled.add(written.storage)
+            given = _numbers(call)
+            for key, change in list(self.cells.items()):
+                # A shorter batch has been copied into the front of the graph's tensor.
+                is_slice = change.kind == "changed" and change.use.is_view
+                if is_slice and change.new in given and target.storage in self._uses:
+                    self.remember(key, None)
+
+    def escaped(self, call: Call) -> None:
+        if self._capture and not call.name.startswith(("builtins.", "torch.cuda.", "logging.")):
+            given = [leaf for value in call.values() for leaf in leaves(value)]
+            tensors = [one for one in given if isinstance(one, Tensor)]
+            self._read(call if tensors else Call(call.span, []), self._capture, tensors)
+        elif not self._capture and not call.name.startswith("builtins."):  # it may fill them
+            storages = (_storage(leaf) for one in call.values() for leaf in leaves(one))
+            self._filled.update(one for one in storages if one and one in self._uses)
+
+    def _read(self, call: Call, capture: Capture, tensors: list[Tensor]) -> None:
+        is_view = call.name.endswith("__getitem__") and self.vm.frame is capture.frame
+        use = Use(capture, call.span, self.vm.via(), is_view)
+        for tensor in tensors:
+            if tensor.storage.born < capture.born and not tensor.device.is_host:
+                self._uses.setdefault(tensor.storage, use)
+        for number in _numbers(call):
+            derived = number.note(Derived)
+            self._uses.update(dict.fromkeys((number, *(derived.sources if derived else ())), use))
+            if derived and derived.drawn_at:
+                self.vm.facts.add(
+                    BrokenCapture("drawn", derived.drawn_at, capture.span, (call.span,), via=use.via)
+                )
+
+    def variable_set(self, name: str, old: Value | None, new: Value | None, span: Span) -> None:
+        self._set((self.vm.frame.scope, name), old, new, span)
+
+    def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
+        self._set((owner, name), self._slots.get((owner, name)), value, span)
+
+    def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
+        if (groups := owner.note(Groups)) and literal(key) == "lr" and not self._capture:
+            self.remember(groups.optimizer, Change(self._uses[groups.optimizer], span, "schedule"))
+        self._set((owner, literal(key)), self._slots.get((owner, literal(key))), value, span)
+
+    def _set(self, slot: Hashable, old: Value | None, new: Value | None, span: Span) -> None:
+        if old is None or new is None or new is old:
+            return
+        capture, storage = self._capture, _storage(old)
+        if capture:
+            is_state = isinstance(slot, tuple) and isinstance(slot[0], Value)
+            derived = new.note(Derived)
+            if (
+                is_state
+                and storage
+                and _storage(new) not in (None, storage)
+                and (use := self._uses.get(storage))
+            ):
+                self.remember(
+                    slot, Change(use, span, "rebound", old)
+                )  # no replay reads what the last one left
+            elif is_state and derived and old in derived.sources:
+                self.remember(slot, Change(Use(capture, span, self.vm.via()), span, "advanced", old))
+        elif storage and (use := self._uses.get(storage)):
+            is_other = isinstance(new, Tensor | Opaque) and _storage(new) is not storage
+            self.remember(slot, Change(use, span, "rebound", old) if is_other else None)
+        elif (
+            (use := self._uses.get(old))
+            and _is_number(new)
+            and (literal(new) is None or literal(new) != literal(old))
+        ):
+            self.remember(slot, Change(use, span, "changed", new))
+        elif (change := self.cells.get(slot)) and change.kind == "changed":
+            self.remember(slot, Change(change.use, span, "changed", new))
+
+    def called(self, call: Call, result: Value) -> Value:
+        if self._capture:
+            return self._called_in_capture(call, result, self._capture)
+        owner = call.receiver.made_by if isinstance(call.receiver, External) else None
+        if owner and call.name.startswith("torch.optim.lr_scheduler.") and call.name.endswith(".step"):
+            if use := self._uses.get(owner.get(0, "optimizer") or result):
+                self.remember(call.receiver, Change(use, call.span, "schedule"))
+        elif capture := self.vm.tracker(Captures).replayed_by(call):
+            self._replay(capture, call.span)
+        return result
+
+    def _called_in_capture(self, call: Call, result: Value, capture: Capture) -> Value:
+        made = call.receiver.made_by if isinstance(call.receiver, External) else None
+        if made and call.receiver and call.name.startswith("torch.optim.") and call.name.endswith(".step"):
+            self._step(call.receiver, made, Use(capture, call.span, self.vm.via()))
+        elif call.name in knowledge.names("graphs", "capture", "changing"):
+            return noted(result, Derived(frozenset(), call.span))
+        elif call.name.startswith(("math.", "builtins.")) and isinstance(result, Scalar):
+            return _derived(result, tuple(call.arguments))
+        return result
+
+    def _replay(self, capture: Capture, span: Span) -> None:
+        for change in self.cells.values():
+            use = change.use
+            if use.capture != capture or self._is_captured_anew(change, capture):
+                continue
+            if change.kind == "rebound":
+                event = ReboundInput(change.span, use.span, span, self.vm.via())
+                self._found.append((_storage(change.new), event))
+            elif change.kind != "advanced":
+                broken = BrokenCapture(change.kind, use.span, capture.span, (change.span, span), via=use.via)
+                self._found.append((None, broken))
+            elif reader := self._uses.get(change.new):
+                broken = BrokenCapture(
+                    "advanced", reader.span, capture.span, (change.span, span), via=reader.via
+                )
+                self._found.append((None, broken))
+
+    def _is_captured_anew(self, change: Change, capture: Capture) -> bool:
+        """As when a loop makes a graph for each size."""
+        return change.kind != "advanced" and (
+            capture.born > change.use.capture.born
+            or any(loop.span.contains(change.span) for loop in capture.loops)
+        )
+
+    def finished(self) -> None:
+        """A name may be reused for the next batch, so long as something copies into the graph's tensor."""
+        for storage, event in self._found:
+            if storage not in self._filled:
+                self.vm.facts.add(event)
+
+
+def _storage(value: Value | None) -> Storage | None:
+    tensor = value.tensor if isinstance(value, Opaque) else value
+    return tensor.storage if isinstance(tensor, Tensor) else None
+
+
+def _is_number(value: Value) -> bool:
+    if isinstance(value, Constant):
+        return isinstance(value.value, int | float)
+    is_plain = isinstance(value, Opaque) and not value.likely_tensor and value.tensor is None
+    return (
+        is_plain or value.note(Derived) is not None or (isinstance(value, Scalar) and value.kind == "number")
+    )
+
+
+def _numbers(call: Call) -> list[Value]:
+    given = [leaf for value in call.values() for leaf in leaves(value)]
+    bounds = [bound for one in given if isinstance(one, Slice) for bound in one.bounds]
+    return list(filter(_is_number, [*given, *bounds]))
+
+
+def _derived(result: Value, operands: tuple[Value, ...]) -> Value:
+    earlier = [note for one in operands if (note := one.note(Derived))]
+    if not _is_number(result) and not earlier:
+        return result
+    sources = frozenset(filter(_is_number, operands)).union(*(one.sources for one in earlier))
+    return noted(result, Derived(sources, next((one.drawn_at for one in earlier if one.drawn_at), None)))

@@ -1,0 +1,171 @@
+"""The tensors that each replay overwrites, and where one is kept until after the next."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from gpulint.analysis.domains.graphs.captures import Captures
+from gpulint.analysis.domains.graphs.events import OverwrittenOutput
+from gpulint.analysis.model import names
+from gpulint.analysis.model.frames import Loop
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.operations import Operation
+from gpulint.analysis.model.tracker import Tracker
+from gpulint.analysis.model.values import (
+    Call,
+    Constant,
+    External,
+    Fact,
+    Function,
+    Mapping,
+    Method,
+    Opaque,
+    Sequence,
+    Tensor,
+    Value,
+    leaves,
+    mapped,
+    noted,
+)
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.text import Span
+
+
+@dataclass(frozen=True)
+class Replay(Fact):
+    """A cell for each graph: its latest run."""
+
+    span: Span
+    step: int = field(compare=False)
+    passes: tuple[tuple[Loop, int], ...] = field(compare=False)
+    raises: bool = False
+
+
+@dataclass(frozen=True)
+class Output(Fact):
+    graph: Span  # its capture, or the call that compiles it
+    made_at: Span = field(compare=False)
+    of: Replay | None = None  # the run whose result it has been taken for; the buffer itself has none
+    kept_at: Span | None = field(default=None, compare=False)
+
+    def joined(self, other: Output | None) -> Output:
+        return self
+
+
+class GraphOutputs(Tracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._replayed: defaultdict[Loop, dict[Span, Replay]] = defaultdict(dict)
+
+    def replay(self, graph: Span, span: Span, raises: bool = False) -> Replay:
+        replay = Replay(span, self.vm.steps, self._passes(), raises)
+        self.remember(graph, replay)
+        for loop in self.vm.loops:
+            self._replayed[loop][graph] = replay
+        return replay
+
+    def _passes(self) -> tuple[tuple[Loop, int], ...]:
+        return tuple((loop, loop.passes) for loop in self.vm.loops)
+
+    def operated(self, operation: Operation) -> None:
+        capture, span = self.vm.tracker(Captures).current, operation.call.span
+        if capture and capture.span in self.cells:
+            self.remember(capture.span, None)  # it was a replay of an earlier capture at this place
+        for tensor in operation.inputs:
+            self._use(tensor, span)
+        for result in leaves(operation.result):
+            if not isinstance(result, Tensor):
+                continue
+            source = next((one for one in operation.inputs[:1] if one.storage is result.storage), None)
+            note = source.note(Output) if source else Output(capture.span, span) if capture else None
+            if note and not result.note(Output):
+                result.notes += (note,)
+        if capture and (written := operation.written) and not written.registered and not written.note(Output):
+            written.notes += (Output(capture.span, span),)
+
+    def called(self, call: Call, result: Value) -> Value:
+        captures, name = self.vm.tracker(Captures), call.name.rpartition(".")[2]
+        if capture := captures.replayed_by(call):
+            self.replay(capture.span, call.span)
+        elif name in knowledge.names("graphs", "outputs", "keeps") and isinstance(call.receiver, Sequence):
+            self._keep(call.values(), call.receiver.born, call.span)
+        elif isinstance(result, Opaque | External):
+            given = (leaf for value in call.values() for leaf in leaves(value))
+            if captures.current and any(isinstance(one, Tensor) for one in given):
+                return noted(result, Output(captures.current.span, call.span))
+            if result.note(Output) and name not in knowledge.names("graphs", "outputs", "views"):
+                return _plain(result)
+        return result
+
+    def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
+        is_description = name in ("shape", "ndim", "dtype", "device") and not isinstance(result, Method)
+        return _plain(result) if is_description and result.note(Output) else result
+
+    def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
+        if isinstance(owner, Mapping | Sequence) and not isinstance(key, Constant):
+            self._keep([value], getattr(owner, "born", 0), span)
+
+    def collected(self, loop: Loop, result: Sequence) -> None:
+        self._keep([result], 0, loop.span, [loop])
+
+    def _keep(self, values: list[Value], born: int, span: Span, loops: list[Loop] | None = None) -> None:
+        """It is put in a collection that outlives a pass of a loop that replays."""
+        for output in (note for value in values for leaf in leaves(value) if (note := leaf.note(Output))):
+            for loop in loops or self.vm.loops:
+                replay = self._replayed[loop].get(output.graph)
+                is_remade = loop.span.contains(output.graph) or self._is_captured_in(output.graph, loop)
+                if replay and born < loop.born and not is_remade:
+                    event = OverwrittenOutput(
+                        span, output.made_at, replay.span, None, replay.raises, self.vm.via()
+                    )
+                    self.vm.facts.add(event)
+
+    def _is_captured_in(self, graph: Span, loop: Loop) -> bool:
+        return any(
+            one.span == graph and loop in one.loops for one in self.vm.tracker(Captures).cells.values()
+        )
+
+    def variable_set(self, name: str, old: Value | None, new: Value | None, span: Span) -> None:
+        if new and (taken := self._taken(new, span)) is not new:
+            names.bind(self.vm, name, taken)
+
+    def function_left(self, function: Function, result: Value) -> Value:
+        call = self.vm.frame.call
+        return self._taken(result, call.span) if call and call.node else result
+
+    def _taken(self, value: Value, span: Span) -> Value:
+        """What is named or returned just after a replay is meant as the result of that replay."""
+
+        def taken(one: Value) -> Value:
+            output = one.note(Output)
+            replay = self.cells.get(output.graph) if output else None
+            if not output or not replay:
+                return one
+            if output.of:
+                return noted(one, replace(output, kept_at=span)) if output.of is replay else one
+            is_fresh = replay.passes == self._passes()
+            return noted(one, replace(output, of=replay, kept_at=span)) if is_fresh else one
+
+        is_list = isinstance(value, Mapping) or (isinstance(value, Sequence) and value.kind != "tuple")
+        return (
+            value if is_list or not any(one.note(Output) for one in leaves(value)) else mapped(value, taken)
+        )
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        for one in operands if operator != "[]" else ():
+            self._use(one, span)
+        return result
+
+    def _use(self, value: Value, span: Span) -> None:
+        output = value.note(Output)
+        latest = self.cells.get(output.graph) if output else None
+        if output and output.of and latest and latest.step > output.of.step:
+            at = output.kept_at or output.of.span
+            self.vm.facts.add(
+                OverwrittenOutput(at, output.made_at, latest.span, span, latest.raises, self.vm.via())
+            )
+
+
+def _plain(value: Value) -> Value:
+    return replace(value, notes=tuple(one for one in value.notes if not isinstance(one, Output)))

@@ -1,0 +1,130 @@
+"""How large the values of an operation's result are known to get."""
+
+from __future__ import annotations
+
+import math
+
+from gpulint.analysis.domains.half.notes import Peak, is_in
+from gpulint.analysis.domains.sizes.terms import Size, product, sizes_of
+from gpulint.analysis.model.values import Call, Sequence, Tensor, Value, is_none, leaves, literal
+
+_MADE = {
+    "zeros": (0, "uniform"),
+    "ones": (1, "uniform"),
+    "rand": (1, "spread"),
+    "sigmoid": (1, "spread"),
+    "randn": (3, "signed"),
+}
+_MEASURED = ("uniform", "spread", "signed", "squares", "flags")
+_MEANS = {"uniform": 1, "spread": 0.5, "flags": 0.5, "squares": 0.1}  # as shares of the peak
+_LARGE = 1e4  # a number from which on a product is taken for a mask's filler
+
+
+def number_in(value: Value | None) -> float | None:
+    """A finite Python number."""
+    if value is None or isinstance(value, Tensor):
+        return None
+    number, size, peak = literal(value), value.note(Size), value.note(Peak)
+    if isinstance(number, int | float) and not isinstance(number, bool):
+        return float(number) if abs(number) < 1e300 else None
+    if peak and peak.kind in ("filler", "limit"):
+        return peak.value
+    return float(size.value) if size and size.value is not None else None
+
+
+def peak_of(name: str, call: Call, is_cast: bool) -> Peak | None:
+    first, span = call.get(0), call.span
+    held = next((one.note(Peak) for one in leaves(first)), None) if first else None
+    dtype, base = getattr(first, "dtype", ""), name.removeprefix("new_").removesuffix("_like")
+    if dtype == "bool":
+        held = Peak(1, span, "flags")
+    if is_cast or is_in(name, "operations", "rearranges"):
+        return held
+    if base in _MADE:
+        return Peak(_MADE[base][0], span, _MADE[base][1])
+    if name in ("arange", "randint", "randperm"):
+        return _counted(call)
+    if base in ("full", "fill", "masked_fill", "where", "tensor", "__setitem__"):
+        return _filled(base, call)
+    if name == "cumsum" and not held:
+        return Peak(None, span, "counts") if dtype == "int64" else None
+    if name in ("sum", "cumsum") and held:
+        return _summed(name, call, held)
+    if held and held.value and held.kind in ("spread", "signed"):
+        if is_in(name, "operations", "keeps_scale"):
+            return held
+        if name in ("square", "exp"):
+            return Peak(
+                held.value**2 if name == "square" else math.exp(min(held.value, 700)), held.span, "squares"
+            )
+    return _arithmetic(name, call) if len(call.arguments) == 2 else None
+
+
+def _counted(call: Call) -> Peak | None:
+    bounds = [one for one in call.arguments if not isinstance(one, Sequence)]
+    given = call.keywords.get("high") or call.keywords.get("end") or next(reversed(bounds[:2]), None)
+    step = call.keywords.get("step") or next(iter(bounds[2:]), None)
+    is_whole = all((number_in(one) or 0) % 1 == 0 for one in bounds) and (not step or number_in(step) == 1)
+    end = number_in(given)
+    return Peak(end and end - 1, call.span, "counts") if is_whole else None
+
+
+def _filled(name: str, call: Call) -> Peak | None:
+    last = call.arguments[-2 if name == "where" else -1 :]
+    given = [*filter(None, map(call.keywords.get, ("fill_value", "value")))] or last
+    found = [
+        (number, one) for value in given for one in leaves(value) if (number := number_in(one)) is not None
+    ]
+    if not found:
+        return None
+    number, source = max(found, key=lambda one: abs(one[0]))
+    if name == "tensor" and len(found) > 1 and number > 0:
+        return Peak(number, call.span, "spread")
+    is_everywhere = name in ("full", "fill", "tensor") and abs(number) < _LARGE
+    return source.note(Peak) or Peak(number, call.span, "uniform" if is_everywhere else "filler")
+
+
+def _summed(name: str, call: Call, held: Peak) -> Peak | None:
+    sizes, axes = sizes_of(call.get(0)) or (), call.get(1, "dim")
+    chosen = [literal(one) for one in leaves(axes)] if axes and not is_none(axes) else list(range(len(sizes)))
+    known = [sizes[one] for one in chosen if isinstance(one, int) and -len(sizes) <= one < len(sizes)]
+    count = product(known).value if known and len(known) == len(chosen) else None
+    if name == "cumsum":
+        return (
+            Peak(count, call.span, "counts")
+            if held.value == 1 and held.kind in ("uniform", "flags")
+            else None
+        )
+    if not (count and held.value and held.kind in _MEASURED) or held.kind == "signed":
+        return None
+    return Peak(count * held.value * _MEANS[held.kind], held.span, "uniform")
+
+
+def _arithmetic(name: str, call: Call) -> Peak | None:
+    numbers = [number_in(one) for one in call.arguments]
+    peaks = [one.note(Peak) for one in call.arguments]
+    left, right = (peak.value if peak else number for peak, number in zip(peaks, numbers, strict=True))
+    held, kinds = peaks[0] or peaks[1], {one.kind for one in peaks if one}
+    if name == "mul" and (filler := next((one for one in numbers if one and one <= -_LARGE), None)):
+        return peaks[numbers.index(filler)] or Peak(filler, call.span)
+    if held and "counts" in kinds:
+        is_shifted = name in ("add", "sub") and not all(isinstance(one, Tensor) for one in call.arguments)
+        return held if is_shifted else None
+    if held is None or left is None or right is None:
+        return None
+    if kinds <= {"filler", "limit"}:
+        return Peak(left + right, held.span) if name == "add" and all(peaks) else None
+    if not kinds <= set(_MEASURED):
+        return None
+    is_spread = kinds != {"uniform"}
+    results = {
+        "add": left + right,
+        "sub": max(left, right) if is_spread else left - right,
+        "mul": left * right,
+        "div": left / right if right and not (peaks[1] and is_spread) else None,
+        "pow": left**right if 0 < right <= 8 and 0 < left < 1e30 else None,
+    }
+    value = results.get(name)
+    is_square = (name == "pow" and right == 2) or (name == "mul" and call.arguments[0] is call.arguments[1])
+    kind = next(one for one in ("signed", "squares", "spread", held.kind) if one in kinds)
+    return None if value is None else Peak(value, held.span, "squares" if is_square and is_spread else kind)

@@ -1,0 +1,1 @@
+"""Offsets and bounds in Triton kernels, judged at each launch."""

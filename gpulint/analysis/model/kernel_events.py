@@ -1,0 +1,51 @@
+"""Faults in a kernel's addresses, the same for Triton and for CUDA."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpulint.source.text import Span
+
+INT32_LIMIT = 1 << 31
+
+
+@dataclass(frozen=True)
+class NarrowOffset:
+    """A product in 32 bits that ends up in an address."""
+
+    span: Span
+    kernel: Span
+    index: Span  # where the factor that grows comes from
+    reason: str  # launch, buffer, memory, row, vocabulary, classes, cast, count or loaded
+    evidence: Span
+    reaches: int | None = None  # the largest offset, or the size of the buffer
+    step: int | None = None  # the other factor
+    limit: int = INT32_LIMIT
+    is_cuda: bool = False
+    via: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class UnguardedAccess:
+    span: Span
+    kernel: Span
+    writes: bool
+    rounding: str  # "grid", "block" or "loop"
+    rounded_at: Span
+    size: int | None = None
+    block: int | None = None
+    may_divide: bool = False  # a tuner picks the block, perhaps among those that divide the size
+    is_masked: bool = False  # along other axes
+    is_cuda: bool = False
+    via: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class LargeArgument:
+    """A tensor with more than 2^31 elements is given to a function that may be an extension's."""
+
+    function: str
+    position: int
+    count: int
+    made_at: Span
+    via: tuple[Span, ...]

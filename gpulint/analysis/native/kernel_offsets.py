@@ -1,0 +1,266 @@
+"""Reads the body of each CUDA kernel that a file launches, for offsets that wrap or have no bound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gpulint.analysis.model.kernel_events import INT32_LIMIT, NarrowOffset, UnguardedAccess
+from gpulint.analysis.native.launch_sizes import LaunchTerms, launch_terms
+from gpulint.analysis.native.names import listed
+from gpulint.analysis.native.symbols import Symbols
+from gpulint.knowledge import table
+from gpulint.source.native.nodes import Node, Type, last_name, named_type
+from gpulint.source.native.unit import Function, Unit
+from gpulint.source.text import Span
+
+_BUILT_IN = ("blockIdx", "threadIdx", "blockDim", "gridDim")
+_AXES = ("x", "y", "z")
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+class _Product(NamedTuple):
+    node: Node
+    factor: Node
+    step: int | None
+    peak: int | None
+    is_loaded: bool
+    is_unsigned: bool
+    reason: str = ""
+    evidence: Node | None = None
+
+
+@dataclass(frozen=True)
+class _Term:
+    bits: int | None = None
+    is_unsigned: bool = False
+    value: int | None = None  # if it is the same in every thread
+    peak: int | None = None
+    index: Node | None = None  # the block's number, or the load, that makes it grow
+    is_loaded: bool = False
+    blocks: frozenset[str] = frozenset()  # the axes of `blockIdx` that it rises with
+    threads: frozenset[str] = frozenset()  # and of `threadIdx`
+    touches: frozenset[str] = frozenset()  # the axes that went into it in any way
+    products: frozenset[_Product] = frozenset()
+    is_pointer: bool = False  # into memory that the kernel is given
+    is_large: bool = False  # that memory is known to pass 2^31 elements
+    has_wide_product: bool = False  # its author has widened the part that can be large
+    wide_size: Node | None = None  # the parameter of 64 bits that it is
+
+
+def kernel_events(symbols: Symbols, unit: Unit) -> Iterator[NarrowOffset | UnguardedAccess]:
+    for function in unit.all_functions():
+        for node in function.body.walk() if not function.kernel and "<<<" in function.text else ():
+            if node.kind == "launch":
+                yield from launch_events(symbols, function, node, set())
+
+
+def launch_events(
+    symbols: Symbols, function: Function, launch: Node, large: set[int]
+) -> Iterator[NarrowOffset | UnguardedAccess]:
+    """`large` are the positions of the arguments that are known to be too large for 32 bits."""
+    kernels = [one for one in symbols.functions(launch.children[0].text, function.unit) if one.kernel]
+    if len(kernels) == 1 and (body := kernels[0].device_body):
+        reader = _Reader(symbols, kernels[0], launch_terms(symbols, function, launch), large)
+        reader.run(body)
+        yield from reader.events(function.unit.expanded.use(launch.start, launch.end), _divides(function))
+
+
+def _divides(function: Function) -> bool:
+    """Whether it takes a remainder, as an assertion of divisibility or a padding does."""
+    return any(node.kind == "binary" and node.text in ("%", "&") for node in function.body.flattened())
+
+
+class _Reader:
+    def __init__(self, symbols: Symbols, kernel: Function, launch: LaunchTerms, large: set[int]) -> None:
+        self.symbols, self.kernel, self.launch = symbols, kernel, launch
+        self.terms: dict[str, _Term] = {}
+        self.tested: set[str] = set()  # the axes that a comparison has looked at so far
+        self.strides_over_grid = "gridDim" in kernel.words
+        self.unbounded: list[tuple[Node, bool, str]] = []
+        self.addressed: list[_Product] = []
+        self.wide_bounds: dict[Node, Node] = {}  # for a product, the 64-bit size that it is compared with
+        for position, parameter in enumerate(kernel.parameters):
+            value = launch.arguments[position] if position < len(launch.arguments) else None
+            bits, is_unsigned = self._width(parameter.type)
+            wide = parameter if bits == 64 else None
+            is_pointer = parameter.type.pointer
+            self.terms[parameter.text] = _Term(
+                bits,
+                is_unsigned,
+                value,
+                value,
+                is_pointer=is_pointer,
+                wide_size=wide,
+                is_large=position in large,
+            )
+
+    def events(self, launch: Span, is_checked: bool) -> Iterator[NarrowOffset | UnguardedAccess]:
+        kernel, via = self.kernel.named_at, (launch,)
+        for node, writes, axis in () if is_checked else self.unbounded:
+            if axis in self.launch.rounded_axes:
+                yield UnguardedAccess(self._span(node), kernel, writes, "grid", launch, is_cuda=True, via=via)
+        for one in () if self.launch.minds_limit else self.addressed:
+            limit = INT32_LIMIT * (2 if one.is_unsigned else 1)
+            reason, evidence = one.reason, self._span(one.evidence or one.factor)
+            if reason == "cast" and self.strides_over_grid and one.node.children[1].text in _AXES:
+                continue  # such a grid is capped, and the loop covers the rest
+            if one.peak is not None:
+                reason, evidence = "launch" * (one.peak >= limit), launch
+            elif not reason and one.node in self.wide_bounds:
+                reason, evidence = "count", self._span(self.wide_bounds[one.node])
+            elif not reason and (one.step or 0) >= table("kernels")["limits"]["wide_row"]:
+                reason, evidence = "row", launch
+            elif not reason and one.is_loaded and one.step is None:
+                reason = "loaded"
+            if reason:
+                place, index = self._span(one.node), self._span(one.factor)
+                yield NarrowOffset(
+                    place, kernel, index, reason, evidence, one.peak, one.step, limit, True, via
+                )
+
+    def run(self, node: Node) -> _Term:
+        kind, parts = node.kind, node.children
+        if kind == "number":
+            digits = node.text.rstrip("uUlL")
+            value = int(digits) if digits.isdigit() and len(digits) < 19 else None
+            bits = None if value is None else 64 if "l" in node.text.lower() or value >= INT32_LIMIT else 32
+            return _Term(bits, value=value, peak=value)
+        if kind == "name":
+            return self.terms.get(node.text) or self._constant(node.text)
+        if kind == "member" and parts[0].text in _BUILT_IN:
+            return self._built_in(parts[0].text, node)
+        if kind == "declare":
+            given = self.run(parts[0]) if parts else _Term()
+            self.terms[node.text] = _Term() if node.type.array else self._converted(given, node.type, node)
+            return _Term()
+        if kind == "cast":
+            return self._converted(self.run(parts[0]), node.type, node)
+        if kind == "call" and len(parts) == 2 and self._width(named_type(parts[0].text))[0]:
+            return self._converted(self.run(parts[1]), named_type(parts[0].text), node)
+        if kind == "binary":
+            return self._binary(node.text, self.run(parts[0]), self.run(parts[1]), node)
+        if kind == "assign":
+            return self._assign(node)
+        if kind in ("index", "deref"):
+            return self._access(node, writes=False)
+        if kind == "address" and parts[0].kind == "index":
+            return self._address(parts[0])
+        terms = [self.run(part) for part in parts]
+        touches = frozenset[str]().union(*(one.touches for one in terms))
+        if kind == "call" and not last_name(parts[0].text).startswith("atomic"):
+            self.tested |= touches  # it may be a test, or a clamp
+        return _Term(touches=touches if kind in ("call", "choice", "unary") else frozenset())
+
+    def _assign(self, node: Node) -> _Term:
+        target, value = node.children[0], self.run(node.children[1])
+        if target.kind in ("index", "deref"):
+            self._access(target, writes=True)
+        elif target.kind == "name" and (old := self.terms.get(target.text)):
+            value = value if node.text == "=" else self._binary(node.text[:-1], old, value, node)
+            self.terms[target.text] = replace(value, bits=old.bits, value=None, peak=None)
+        else:
+            self.run(target)
+        return _Term()
+
+    def _address(self, node: Node) -> _Term:
+        terms = [self.run(part) for part in node.children]
+        return self._binary("+", terms[0], terms[1], node) if len(terms) == 2 else terms[0]
+
+    def _access(self, node: Node, writes: bool) -> _Term:
+        address = self._address(node)
+        if not address.is_pointer:
+            return _Term(touches=address.touches)
+        products = sorted(address.products, key=lambda one: (one.node.start, -one.node.end))
+        if not address.has_wide_product:
+            self.addressed += [
+                one._replace(reason="buffer") for one in products if address.is_large
+            ] or products
+        self.unbounded += [
+            (node, writes, axis) for axis in sorted(address.blocks & address.threads - self.tested)
+        ]
+        is_table = address.bits == 32
+        return _Term(address.bits, index=node if is_table else None, is_loaded=is_table)
+
+    def _built_in(self, name: str, node: Node) -> _Term:
+        axis = frozenset({node.text})
+        count = (self.launch.grid if name in ("blockIdx", "gridDim") else self.launch.block).get(node.text)
+        if name.endswith("Dim"):
+            return _Term(32, True, count, count)
+        peak = None if count is None else count - 1
+        if name == "blockIdx":
+            return _Term(32, True, peak=peak, index=node, blocks=axis, touches=axis)
+        return _Term(32, True, peak=1023 if peak is None else peak, threads=axis, touches=axis)
+
+    def _constant(self, name: str) -> _Term:
+        found = self.symbols.variable(last_name(name), self.kernel.unit)
+        if found and found[1].type.const and found[1].children and found[1].children[0].kind == "number":
+            return self._converted(self.run(found[1].children[0]), found[1].type, found[1])
+        return _Term()
+
+    def _width(self, declared: Type) -> tuple[int | None, bool]:
+        """For a pointer, that of its elements."""
+        words = (
+            self.symbols.resolve(declared, self.kernel.unit).text.replace("::", " ").replace("*", " ").split()
+        )
+        is_unsigned = any(word.startswith(("u", "size_t")) for word in words)
+        for bits in (64, 32):
+            if any(word in listed("integers", f"bits{bits}") for word in words):
+                return bits, is_unsigned
+        return None, False
+
+    def _converted(self, term: _Term, to: Type, node: Node) -> _Term:
+        if to.name == "auto" or to.pointer or "*" in to.text:
+            return term
+        bits, is_unsigned = self._width(to)
+        products = term.products
+        if bits == 64 and term.bits == 32:
+            products = frozenset(one._replace(reason="cast", evidence=node) for one in products)
+        elif bits == 32 and not is_unsigned:
+            products = frozenset(one._replace(is_unsigned=False) for one in products)
+        return replace(term, bits=bits, is_unsigned=is_unsigned, products=products, wide_size=None)
+
+    def _binary(self, sign: str, left: _Term, right: _Term, node: Node) -> _Term:
+        touches = left.touches | right.touches
+        if sign in _COMPARISONS:
+            self.tested |= touches
+            for index, size in (left, right), (right, left):
+                if size.wide_size and size.value is None and index.bits == 32:
+                    self.wide_bounds.update(
+                        dict.fromkeys((one.node for one in index.products), size.wide_size)
+                    )
+            return _Term()
+        widths = {left.bits, right.bits}
+        bits = 64 if 64 in widths else None if None in widths else 32
+        grower, other = (left, right) if left.index else (right, left)
+        is_unsigned = left.is_unsigned or right.is_unsigned
+        result = _Term(bits, is_unsigned, index=grower.index, is_loaded=grower.is_loaded, touches=touches)
+        if sign not in ("+", "*"):
+            return replace(result, is_pointer=left.is_pointer)
+        value, peak = (
+            None if one is None or two is None else one + two if sign == "+" else one * two
+            for one, two in ((left.value, right.value), (left.peak, right.peak))
+        )
+        products = left.products | right.products
+        if sign == "*" and bits == 32 and grower.index:
+            products |= {_Product(node, grower.index, other.value, peak, grower.is_loaded, is_unsigned)}
+        if sign == "*" and bits == 64:  # a cast before this product was made for this product
+            products = frozenset(one._replace(reason="") for one in products)
+        is_widened = sign == "*" and bits == 64 and grower.index is not None and not products
+        pointer = next((one for one in (left, right) if one.is_pointer), None)
+        return replace(
+            result,
+            bits=pointer.bits if pointer else bits,
+            value=value,
+            peak=peak,
+            blocks=left.blocks | right.blocks,
+            threads=left.threads | right.threads,
+            products=products,
+            is_pointer=pointer is not None,
+            is_large=pointer is not None and pointer.is_large,
+            has_wide_product=left.has_wide_product or right.has_wide_product or is_widened,
+        )
+
+    def _span(self, node: Node) -> Span:
+        return self.kernel.unit.expanded.use(node.start, node.end)
