@@ -91,11 +91,6 @@ FAULTS = {
         "this variable is set after CUDA has read it, so it is silently ignored",
         "set it before `import torch`",
     ),
-    "GPU210": Wording(
-        _ERROR,
-        "the host waits for the GPU while a CUDA graph is being captured, which raises",
-        "move it out of the capture, or keep the value on the GPU with a fixed shape",
-    ),
     "GPU301": Wording(
         _ERROR,
         "this runs in TF32, and the result is silently wrong for a use that needs float32",

@@ -29,7 +29,7 @@ class _Held:
 
 def refused(what: str) -> None:
     evidence = f"the capture raised: {what}"
-    journal.observe("GPU210", [(sites.locate().site, "waits")], evidence, journal.IF_FAILED, sites.stack())
+    journal.observe("GPU210", [(sites.locate().site, "waits")], evidence, journal.SUPPORT, sites.stack())
 
 
 class Buffers:
