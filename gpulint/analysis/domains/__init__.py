@@ -91,12 +91,12 @@ FAMILIES = (
     Family("ranks", _ranks),
     Family("gpus", _gpus, ("ranks",)),
     Family("graphs", lambda entry, file: _any(entry, "capture replay")),
-    Family("half", _half, ("sizes",)),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
     Family("precision", _precision, ("switches",)),
     Family("shapes", _shapes, ("switches", "precision")),
     Family("switches", _switches),
     Family("by_name", _runs_under_switches, ("switches",)),
+    Family("half", _half, ("sizes",)),  # after `by_name`, which answers `getattr` on a module
     Family("memory.unwritten", _unwritten),
 )

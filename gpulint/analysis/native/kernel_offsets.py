@@ -247,7 +247,7 @@ class _Reader:
             products |= {_Product(node, grower.index, other.value, peak, grower.is_loaded, is_unsigned)}
         if sign == "*" and bits == 64:  # a cast before this product was made for this product
             products = frozenset(one._replace(reason="") for one in products)
-        is_widened = sign == "*" and bits == 64 and grower.index is not None and not products
+        is_widened = sign == "*" and bits == 64 and grower.index is not None
         pointer = next((one for one in (left, right) if one.is_pointer), None)
         return replace(
             result,
