@@ -32,6 +32,8 @@ from .probes import (
     offsets,
     ordering,
     pinned_arrays,
+    processes,
+    ranks,
     shapes,
     switches,
     syncs,
@@ -319,6 +321,8 @@ def start() -> None:
         torch.manual_seed(0)
     environment.watch_driver(torch)
     collectives.install(backend)
+    ranks.install()
+    processes.install()
     lifting.backend = backend
     for probe in (comparisons, modules, offsets, shapes, switches):
         probe.install()

@@ -10,7 +10,7 @@ from gpulint.runtime import journal
 from gpulint.verify import exemptions
 from gpulint.verify.places import Sources, contains, overlaps
 from gpulint.verify.runs import Observation, Run, Visit
-from gpulint.verify.wording import FAULTS, TWO_GPUS
+from gpulint.verify.wording import FAULTS
 
 CONFIRMED = "confirmed"
 REPRODUCED = "reproduced"
@@ -64,6 +64,10 @@ def codes_that_show(code: str) -> list[str]:
 def shows(observation: Observation, finding: Finding) -> bool:
     if observation.code not in codes_that_show(finding.code):
         return False
+    if finding.code.startswith("GPU6"):  # Any of the ranks, or of the GPUs, may come first.
+        places = finding.place, *finding.related
+        if any(overlaps(place, mark) for place in places for mark in observation.marks):
+            return True
     # An argument of a call that is on the stack is another expression, so overlap is not enough there.
     return (
         any(overlaps(finding.place, mark) for mark in observation.marks)
@@ -230,7 +234,7 @@ def as_finding(observation: Observation, backend: str, sources: Sources) -> Find
     for other in (*observation.marks, *observation.callers[:_MOST_CALLERS]):
         if not any((other.filename, other.start.row) == (each.filename, each.start.row) for each in related):
             related.append(other)
-    severity, message, advice = TWO_GPUS if observation.facts.get("gpus") else FAULTS[observation.code]
+    severity, message, advice = FAULTS[observation.code]
     return Finding(
         observation.code,
         Severity.ERROR if observation.facts.get("raised") else severity,

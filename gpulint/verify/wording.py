@@ -15,11 +15,6 @@ class Wording(NamedTuple):
 
 _ERROR, _WARNING = Severity.ERROR, Severity.WARNING
 
-TWO_GPUS = Wording(
-    _ERROR,
-    "tensors on two different GPUs meet, which raises",
-    'use the other tensor\'s `.device`: `.cuda()` and `"cuda"` mean the current GPU',
-)
 FAULTS = {
     "GPU101": Wording(
         _ERROR,
@@ -125,5 +120,20 @@ FAULTS = {
         _ERROR,
         "the kernel launched here fails, and the error is raised later, at some other call",
         "mend the launch, and check its status where it is made with `C10_CUDA_KERNEL_LAUNCH_CHECK()`",
+    ),
+    "GPU601": Wording(
+        _ERROR,
+        "this is on another GPU than the one that its operation or its rank works on",
+        'name the device, or set it first: `.cuda()` and `"cuda"` mean the current GPU',
+    ),
+    "GPU602": Wording(
+        _ERROR,
+        "the ranks disagree on this collective, so the job hangs",
+        "call the same collectives, in the same order, on every rank",
+    ),
+    "GPU603": Wording(
+        _ERROR,
+        "this uses CUDA in a child that was forked after CUDA had started, which raises",
+        'keep the child on the CPU, or start it with "spawn"',
     ),
 }

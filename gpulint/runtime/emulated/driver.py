@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import journal, timeline
 from ..hooks import Function
+from ..probes import processes
 
 _BAD_FORK = (
     "Cannot re-initialize CUDA in forked subprocess. "
@@ -31,6 +32,7 @@ def use(gpu: int = 0) -> None:
     __tracebackhide__ = True
     global started
     if forked:
+        processes.refused_after_fork(_BAD_FORK)
         raise RuntimeError(_BAD_FORK)
     started = True
     settings = journal.settings

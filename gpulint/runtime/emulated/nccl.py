@@ -12,7 +12,7 @@ import torch
 from .. import hooks, journal, sites
 from ..hooks import Function
 from ..ops import names
-from ..probes import devices
+from ..probes import devices, processes
 from ..state import HOST, block_of, tensors_in
 from . import driver, placement
 from .api import answering
@@ -74,14 +74,14 @@ def _collective(original: Function, *args: Any, **kwargs: Any) -> Any:
                 devices.mixed(on_host, f"`{original.__name__}`", problem)
                 placement.fail(RuntimeError(problem))
             elif given.get("group") is None:
-                _claim(block_of(tensors[0]).device)
+                _claim(tensors[0])
     return original(*args, **kwargs)
 
 
-def _claim(gpu: int) -> None:
+def _claim(tensor: Any) -> None:
     """NCCL refuses two ranks on one GPU, which is what a forgotten `set_device` comes to."""
     __tracebackhide__ = True
-    distributed, settings = torch.distributed, journal.settings
+    distributed, settings, gpu = torch.distributed, journal.settings, block_of(tensor).device
     mine = _claimed.setdefault(distributed.group.WORLD, set())
     if gpu in mine or gpu < 0 or not (settings.gpus or settings.tests) or settings.synthesised:
         return
@@ -93,9 +93,9 @@ def _claim(gpu: int) -> None:
     if owner != rank:
         if not settings.gpus and driver.device_count() < (ranks := distributed.get_world_size()):
             journal.write("inexact", reason=f"it needs {ranks} GPUs: pass --gpulint-gpus {ranks}")
-        raise distributed.DistBackendError(
-            f"Duplicate GPU detected : rank {rank} and rank {owner} both on CUDA device {physical}"
-        )
+        problem = f"Duplicate GPU detected : rank {rank} and rank {owner} both on CUDA device {physical}"
+        processes.shared_a_gpu(tensor, problem)
+        raise distributed.DistBackendError(problem)
 
 
 def install() -> None:

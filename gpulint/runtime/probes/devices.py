@@ -162,9 +162,7 @@ def two_gpus(tensors: list[Any], title: str, problem: str) -> None:
     marks.append((sites.locate().site, "they meet here"))
     if journal.count("gpus", *marks) == 1:
         evidence = f"{title} raised: {problem}"
-        journal.observe(
-            "GPU101", marks, evidence, IF_FAILED, sites.stack(), raised=True, error=problem, gpus=True
-        )
+        journal.observe("GPU601", marks, evidence, IF_FAILED, sites.stack(), raised=True, error=problem)
 
 
 def compared_devices(problem: str) -> None:

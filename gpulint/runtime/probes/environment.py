@@ -26,6 +26,10 @@ def _note_read(variables: tuple[str, ...]) -> None:
         _read_at.update(dict.fromkeys(variables, sites.locate().site))
 
 
+def driver_started_at() -> sites.Site | None:
+    return _read_at.get(_READ_BY_DRIVER[0])
+
+
 def _set(original: Function, environment: Any, name: Any, value: Any) -> None:
     before = environment.get(name) if name in _read_at else value
     original(environment, name, value)
