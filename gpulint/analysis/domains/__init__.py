@@ -66,7 +66,8 @@ def _ranks(entry: Set[str], file: Set[str]) -> bool:
 
 
 def _gpus(entry: Set[str], file: Set[str]) -> bool:
-    return "other_gpu" in entry or {"program", "top_level", "gpu"} <= entry
+    is_loaded_by_ranks = "checkpoint" in entry and "communication" in file
+    return "other_gpu" in entry or is_loaded_by_ranks or {"program", "top_level", "gpu"} <= entry
 
 
 def _half(entry: Set[str], file: Set[str]) -> bool:

@@ -18,18 +18,16 @@ from gpulint.analysis.model.strings import text_pattern
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import (
     Call,
+    Constant,
     DeviceValue,
     Fact,
     Function,
     Sequence,
     Value,
-    accelerator_among,
     is_none,
     literal,
-    noted,
 )
-from gpulint.analysis.torch.arguments import insertion_point
-from gpulint.grades import Evidence, Grade, latent
+from gpulint.grades import Evidence, Grade
 from gpulint.index import TOP_LEVEL, Role
 from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
@@ -37,7 +35,6 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _GROUP = "group"
-_SAVED_THERE = Grade(Evidence.CONTRACT, "if the file was saved from a GPU")
 _SEVERAL_NODES = Grade(Evidence.CONTRACT, "if the job has several nodes")
 
 
@@ -51,13 +48,6 @@ class _Group(Fact):
     is_bound: bool  # to a device, by `device_id=`
 
 
-@dataclass(frozen=True)
-class _Loaded(Fact):
-    """On a checkpoint that went back to the GPU from which it was saved."""
-
-    event: WrongGpu
-
-
 class Crowding(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
@@ -65,8 +55,6 @@ class Crowding(Tracker):
         # at fault even if none is ever set.
         self._unplaced: list[tuple[WrongGpu, frozenset[Guard], bool]] = []
         self._on_import: list[tuple[WrongGpu, frozenset[Guard], bool]] = []
-        self._loads: list[tuple[Value | None, WrongGpu]] = []
-        self._saved: list[Value | None] = []  # the files to which a model's state is written
         self._own_gpu: Span | None = None  # what shows that each process has a GPU of its own to choose
 
     def entry_started(self, entry: Entry) -> None:
@@ -104,15 +92,11 @@ class Crowding(Tracker):
 
     def called(self, call: Call, result: Value) -> Value:
         name, choices = call.name, self.vm.tracker(Choices)
-        if name in ("torch.distributed.init_process_group", "deepspeed.init_distributed"):
+        if name == "torch.distributed.init_process_group":
             self._start(call)
         elif name == "torch.load":
-            return self._load(call, result)
-        elif name == "torch.save" and call.node and self._saves_state(call):
-            self._saved.append(call.get(1, "f"))
-        elif name.endswith(".load_state_dict"):
-            for note in filter(None, (one.note(_Loaded) for one in call.values())):
-                self.vm.facts.add(note.event)
+            gpu = choices.named_by(call.get(1, "map_location"), call.span)
+            self._use(gpu if gpu and not gpu.rank else None, call)
         elif is_selection(call):
             self._select(call, choices.named_by(call.get(0, "device"), call.span))
         elif name in knowledge.names("ranks", "models", "ddp"):
@@ -129,17 +113,9 @@ class Crowding(Tracker):
             self._use_current(call)
         return result
 
-    def _saves_state(self, call: Call) -> bool:
-        is_placed = accelerator_among(call.arguments[:1]).is_given
-        return is_placed or (call.node is not None and self.vm.uses(call.node, ".state_dict"))
-
-    def finished(self) -> None:
-        """A checkpoint is also known by the name under which it was saved."""
-        for file, event in self._loads:
-            if any(one is file or (literal(file) and literal(one) == literal(file)) for one in self._saved):
-                self.vm.facts.add(event)
-
     def _start(self, call: Call) -> None:
+        if not may_be_several(self.vm, call):
+            return
         backend = call.get(0, "backend")
         text = text_pattern(backend).lower() if backend else ""
         is_bound = not is_none(call.keywords.get("device_id"))
@@ -168,10 +144,7 @@ class Crowding(Tracker):
         elif gpu.kind is Kind.CURRENT:
             self._land(gpu.span, call.span, is_fault=True)
         elif (
-            gpu.kind is Kind.FIXED
-            and group
-            and self.vm.guards <= group.guards
-            and self._is_for_all(call.span)
+            gpu.kind is Kind.FIXED and group and self.vm.guards <= group.guards and self.is_for_all(call.span)
         ):
             self.vm.facts.add(
                 WrongGpu("fixed", gpu.span, group.span, call.span, self.vm.via(), gpus=(gpu.name, ""))
@@ -188,7 +161,7 @@ class Crowding(Tracker):
                 self._land(call.span, call.span, is_fault=False)
 
     def _land(self, span: Span, use: Span, *, is_fault: bool) -> None:
-        if self.vm.tracker(Choices).is_selected or not self._is_for_all(use):
+        if self.vm.tracker(Choices).is_selected or not self.is_for_all(use):
             return
         group: _Group | None = self.cells.get(_GROUP)
         is_fault = is_fault and group is not None and self.vm.guards <= group.guards
@@ -205,29 +178,7 @@ class Crowding(Tracker):
         if faults and self._own_gpu and self.vm.tracker(Choices).is_never_selected:
             self.vm.facts.add(faults[0])  # one `set_device` mends them all
 
-    def _load(self, call: Call, result: Value) -> Value:
-        group: _Group | None = self.cells.get(_GROUP)
-        where, file = call.get(1, "map_location"), call.get(0, "f")
-        if group is None or call.open_keywords or rank_in(file):
-            return result
-        if not is_none(where):
-            gpu = self.vm.tracker(Choices).named_by(where, call.span)
-            self._use(gpu if gpu and not gpu.rank else None, call)
-            return result
-        if not self._is_for_all(call.span) or self._is_for_one_process(group):
-            return result
-        grade = (
-            _SAVED_THERE if self.vm.index.users_anywhere("torch.save") else latent(_SAVED_THERE.assumption)
-        )
-        at = insertion_point(self.vm, call) if where is None and isinstance(call.node, nodes.Call) else None
-        event = WrongGpu("load", call.span, group.span, None, self.vm.via(), grade, insertion=at)
-        self._loads.append((file, event))
-        return noted(result, _Loaded(event))
-
-    def _is_for_one_process(self, group: _Group) -> bool:
-        return any((key, not holds) in self.vm.guards for key, holds in group.guards)
-
-    def _is_for_all(self, span: Span) -> bool:
+    def is_for_all(self, span: Span) -> bool:
         """Whether every process runs this, and sees the same GPUs."""
         return not self.vm.tracker(Divergence).is_for_some_ranks(span) and not self._hides_gpus
 
@@ -244,3 +195,9 @@ class Crowding(Tracker):
         starters = {path, *(one.path for one in index.users_anywhere(".init_process_group"))}
         words = table("ranks")["gpus"]["one_node"]
         return index.role(path) is Role.TEST or any(index.users(one, words) for one in starters)
+
+
+def may_be_several(vm: Machine, start: Call) -> bool:
+    """A constant rank is that of a single process, and no run takes a test both ways."""
+    is_alone = isinstance(start.get(4, "rank"), Constant) or literal(start.get(3, "world_size")) == 1
+    return not is_alone and not any((key, not holds) in vm.guards for key, holds in vm.guards)

@@ -1,9 +1,10 @@
 """The family's trackers, in the order in which their hooks run."""
 
+from gpulint.analysis.domains.gpus.checkpoints import Checkpoints
 from gpulint.analysis.domains.gpus.choices import Choices
 from gpulint.analysis.domains.gpus.crowding import Crowding
 from gpulint.analysis.domains.gpus.meetings import Meetings
 from gpulint.analysis.domains.gpus.replicas import Replicas
 from gpulint.analysis.domains.gpus.threads import Threads
 
-TRACKERS = (Choices, Crowding, Meetings, Replicas, Threads)
+TRACKERS = (Choices, Crowding, Checkpoints, Meetings, Replicas, Threads)

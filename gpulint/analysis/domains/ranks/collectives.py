@@ -174,7 +174,8 @@ class Collectives(Tracker):
         return self._handles.get(owner) or (self._library(holder) if name in ("trainer", "strategy") else "")
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
-        if isinstance(owner, Opaque) or (isinstance(owner, Tensor) and owner.guessed):
+        is_unknown = isinstance(owner, Opaque) or (isinstance(owner, External) and owner.made_by is not None)
+        if is_unknown or (isinstance(owner, Tensor) and owner.guessed):
             for library, row in table("ranks")["libraries"].items():
                 if name in Names.of(row.get("attributes", "")):
                     self._handles[owner] = library

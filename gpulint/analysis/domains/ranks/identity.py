@@ -55,6 +55,10 @@ class Identity(Tracker):
         if values := column("calls", name):
             is_of_a_group = name.startswith("torch.distributed.") and not is_none(call.get(0, "group"))
             return result if is_of_a_group else Scalar(notes=(PerRank(values, call.span),))
+        if name == "torch.distributed.init_process_group":
+            given = call.get(4, "rank")
+            if isinstance(given, Opaque) and not rank_in(given):
+                given.notes += (PerRank(JOB["rank"], call.span, is_guess=True),)
         if name in ("os.environ.get", "os.getenv") and first:
             return _variable(first, result, call.span)
         if name in _CONVERSIONS and first and (note := _applied(_CONVERSIONS[name], first)):

@@ -1,0 +1,92 @@
+"""Finds the checkpoints that every rank loads onto the one GPU from which they were saved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpulint.analysis.domains.gpus.crowding import Crowding, may_be_several
+from gpulint.analysis.domains.gpus.events import WrongGpu
+from gpulint.analysis.domains.ranks.identity import rank_in
+from gpulint.analysis.model.devices import Guard
+from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.tracker import Tracker
+from gpulint.analysis.model.values import (
+    Call,
+    External,
+    Fact,
+    Value,
+    accelerator_among,
+    is_none,
+    leaves,
+    literal,
+    noted,
+)
+from gpulint.analysis.torch.arguments import insertion_point
+from gpulint.grades import Evidence, Grade
+from gpulint.knowledge import torch as knowledge
+from gpulint.source.text import Span
+
+_JOB = "job"
+
+
+@dataclass(frozen=True)
+class _Job(Fact):
+    """Several processes run this."""
+
+    span: Span
+    guards: frozenset[Guard]
+
+
+@dataclass(frozen=True)
+class _Loaded(Fact):
+    """On what was loaded with no `map_location`, and on its parts."""
+
+    event: WrongGpu
+
+
+class Checkpoints(Tracker):
+    """A file is known for a checkpoint by `load_state_dict`, or by the name under which one was saved."""
+
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._loads: list[tuple[Value | None, WrongGpu]] = []
+        self._saved: list[Value | None] = []
+
+    def called(self, call: Call, result: Value) -> Value:
+        name = call.name
+        if name in knowledge.names("ranks", "gpus", "jobs") and may_be_several(self.vm, call):
+            self.remember(_JOB, _Job(call.span, self.vm.guards))
+        elif name == "torch.load" and _JOB in self.cells:
+            return self._load(call, self.cells[_JOB], result)
+        elif name == "torch.save" and self._saves_state(call):
+            self._saved.append(call.get(1, "f"))
+        elif name.endswith(".load_state_dict"):
+            parts = (leaf for one in call.values() for leaf in leaves(one))
+            for note in filter(None, (one.note(_Loaded) for one in parts)):
+                self.vm.facts.add(note.event)
+        elif isinstance(call.receiver, External) and (loaded := call.receiver.note(_Loaded)):
+            return noted(result, loaded) if name.endswith((".get", ".pop", ".items", ".values")) else result
+        return result
+
+    def _saves_state(self, call: Call) -> bool:
+        is_placed = accelerator_among(call.arguments[:1]).is_given
+        return is_placed or (call.node is not None and self.vm.uses(call.node, ".state_dict"))
+
+    def _load(self, call: Call, job: _Job, result: Value) -> Value:
+        vm, where, file = self.vm, call.get(1, "map_location"), call.get(0, "f")
+        if call.open_keywords or not is_none(where) or rank_in(file):
+            return result
+        is_for_one_process = any((key, not holds) in vm.guards for key, holds in job.guards)
+        if is_for_one_process or not vm.tracker(Crowding).is_for_all(call.span):
+            return result
+        evidence = Evidence.CONTRACT if vm.index.users_anywhere("torch.save") else Evidence.LATENT
+        grade = Grade(evidence, "if it was saved from a GPU, and the job has several processes")
+        insertion = insertion_point(vm, call) if where is None else None
+        event = WrongGpu("load", call.span, job.span, None, vm.via(), grade, insertion=insertion)
+        self._loads.append((file, event))
+        return noted(result, _Loaded(event))
+
+    def finished(self) -> None:
+        for file, event in self._loads:
+            if any(one is file or (literal(file) and literal(one) == literal(file)) for one in self._saved):
+                self.vm.facts.add(event)
