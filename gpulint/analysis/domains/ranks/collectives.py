@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpulint.analysis.domains.ranks.divergence import ANY, Divergence
+from gpulint.analysis.domains.ranks.divergence import ANY, BUFFERS, Divergence
 from gpulint.analysis.domains.ranks.local_values import OWN_DATA, as_local
 from gpulint.analysis.domains.ranks.notes import Form, Local, without
 from gpulint.analysis.model import classes
@@ -104,7 +104,7 @@ class Collectives(Tracker):
             if has_buffers is not False and _is_on(made, "broadcast_buffers"):
                 grade = PROVED if has_buffers else latent("if the model has buffers")
                 self._reach(
-                    "forward", "DDP's forward pass, which broadcasts buffers,", call.span, grade, wrapped
+                    BUFFERS, "DDP's forward pass, which broadcasts buffers,", call.span, grade, wrapped
                 )
 
     def _method(self, owner: Value, name: str, call: Call) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpulint.analysis.domains.ranks.events import Diverged
@@ -45,6 +46,7 @@ from gpulint.source.text import Span
 ANY = "any"  # the kind of a call that was not followed, and that may communicate
 
 
+BUFFERS = "buffers"
 _YIELD = "yield"  # it is gated as a collective is
 
 
@@ -288,7 +290,9 @@ class Divergence(Tracker):
         return frozenset((key, holds == side) for (key, holds), side in guards)
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
-        gated = [one for one in self._close(self.vm.frame) if one.gates and one.ranks]
+        reached = self._close(self.vm.frame)
+        self._pair_buffers(reached)
+        gated = [one for one in reached if one.gates and one.ranks]
         for one in (one for one in gated if one.kind != ANY):
             for passed in one.gates:
                 if any(_matches(one, passed, other) for other in gated):
@@ -298,6 +302,15 @@ class Divergence(Tracker):
         self._check_order(gated)
         self._tests.clear()
         self._reached.clear()
+
+    def _pair_buffers(self, reached: list[_Collective]) -> None:
+        """A rank that evaluates alone sends DDP's buffers early, and then not in its next training step.
+
+        The others' next step takes them, unless another collective comes between.
+        """
+        for one, following in pairwise(reached):
+            if one.kind == following.kind == BUFFERS and one.ranks < EVERYONE and not following.gates:
+                self._matched.update((passed.test, BUFFERS) for passed in one.gates)
 
     def _check_order(self, gated: list[_Collective]) -> None:
         arms: defaultdict[tuple[Span, bool], dict[Span, _Collective]] = defaultdict(dict)
