@@ -189,12 +189,18 @@ class Index(Lasting):
         return sorted(file for file in found if not self._modules.importers(file)) or [path]
 
     @_question
-    def run_beside(self, path: str) -> list[str]:
-        """The files that may be loaded in one process with a file."""
-        found = list(self.entry_points(path))
+    def may_run_beside(self, path: str, words: str) -> bool:
+        """Whether code with one of the features may be loaded in one process with a file.
+
+        A module that nothing is seen to import may be used by any of the project's programs.
+        """
+        users = {one.path for one in self.users_anywhere(words)}
+        found = list(self.entry_points(path)) if users else []
+        if any(self.role(one) is Role.LIBRARY for one in found):
+            return True
         for file in found:
             found += [one for one in self._modules.imported(file) if one not in found]
-        return sorted(found)
+        return not users.isdisjoint(found)
 
     @_question
     def oldest_python(self) -> tuple[int, ...]:

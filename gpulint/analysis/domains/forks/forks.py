@@ -196,8 +196,7 @@ class Forks(Tracker):
     @cached_property
     def _forks_by_default(self) -> bool:
         index, path = self.vm.index, self.vm.facts.path
-        setters = {one.path for one in index.users_anywhere(".set_start_method")}
-        is_set = bool(setters) and not setters.isdisjoint(index.run_beside(path))
+        is_set = index.may_run_beside(path, ".set_start_method")
         return not is_set and index.oldest_python() < _FORKSERVER_FROM
 
     def _started(self) -> Reached | None:

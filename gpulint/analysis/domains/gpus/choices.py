@@ -118,9 +118,7 @@ class Choices(Tracker):
     @cached_property
     def is_never_selected(self) -> bool:
         """Whether nothing that the file may be run with changes it."""
-        index, path = self.vm.index, self.vm.facts.path
-        choosers = {one.path for one in index.users_anywhere(table("ranks")["gpus"]["choosers"])}
-        return not choosers or choosers.isdisjoint(index.run_beside(path))
+        return not self.vm.index.may_run_beside(self.vm.facts.path, table("ranks")["gpus"]["choosers"])
 
     def operated(self, operation: Operation) -> None:
         if operation.kind in ("move", "create"):
