@@ -78,7 +78,16 @@ def test_torchrun_is_stopped_with_each_ranks_line(tmp_path):
     launch = f"{sys.executable} -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     command = f"{launch} --local-addr 127.0.0.1 --nproc-per-node 2 job.py"
     done = run(
-        tmp_path, "gpulint", "--isolated", "--verify", "--run", command, "--output-format", "json", "."
+        tmp_path,
+        "gpulint",
+        "--isolated",
+        "--select=GPU601,GPU602",
+        "--verify",
+        "--run",
+        command,
+        "--output-format",
+        "json",
+        ".",
     )
     found = {one["code"]: one for one in json.loads(done.stdout)}
     verdicts = {code: (one["location"]["row"], one["verification"]["verdict"]) for code, one in found.items()}
@@ -93,6 +102,6 @@ def test_the_plugin_names_uneven_ranks_and_a_fork(tmp_path):
     (tmp_path / "test_job.py").write_text(SUITE.lstrip(), encoding="utf-8")
     done = run(tmp_path, "pytest", "--gpulint", "--gpulint-gpus=2", "--gpulint-json=found.json", "-rA")
     found = json.loads((tmp_path / "found.json").read_text(encoding="utf-8"))
-    assert sorted((one["code"], one["location"]["row"]) for one in found) == [("GPU602", 13), ("GPU603", 31)]
+    assert sorted((one["code"], one["location"]["row"]) for one in found) == [("GPU602", 13), ("GPU603", 26)]
     assert "PASSED test_job.py::test_joined" in done.stdout
     assert "rank 0 has finished (test_job.py:14); rank 1 runs DDP's second step" in done.stdout

@@ -25,6 +25,7 @@ from gpulint.analysis.torch.arguments import insertion_point
 from gpulint.grades import Evidence, Grade
 from gpulint.index import TOP_LEVEL
 from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _JOB = "job"
@@ -82,6 +83,9 @@ class Checkpoints(Tracker):
         is_for_one_process = any((key, not holds) in vm.guards for key, holds in job.guards)
         if is_for_one_process or not vm.tracker(Crowding).is_for_all(call.span):
             return result
+        branches = [one for one in vm.enclosing(call.span) if isinstance(one, nodes.If) and one.otherwise]
+        if branches and vm.uses(branches[-1], "map_location="):
+            return result  # the other arm is the one for a process with a GPU of its own
         evidence = Evidence.CONTRACT if self._may_be_own(literal(file)) else Evidence.LATENT
         grade = Grade(evidence, "if it was saved from a GPU, and the job has several processes")
         insertion = insertion_point(vm, call) if where is None else None
