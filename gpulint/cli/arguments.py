@@ -168,7 +168,7 @@ def _parser() -> Parser:
         ("--ignore", "do not run these"),
     ]:
         add(flag, action="extend", type=_listed, metavar="RULES", help=text)
-    add("--strict", action=BooleanOptionalAction, help="add minor findings and more rules; notes fail the run")
+    add("--strict", action=BooleanOptionalAction, help="add minor findings and rules; notes fail the run")
     add("--torch-version", metavar="X.Y", help="the PyTorch release to assume (default: any from 2.0)")
     add("--platform", choices=PLATFORMS, help="the GPU platform (default: cuda)")
     add("--ignore-noqa", action="store_true", help="disregard `# noqa` comments")
