@@ -5,6 +5,7 @@ import re
 import sys
 
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, Rewrite, Rule
 from gpulint.source.text import Span
 
@@ -56,8 +57,7 @@ def pattern_rule(
         for match in re.finditer(pattern, facts.project.text(facts.path).text):
             span = Span(facts.path, *match.span())
             rewrite = replacement is not None and Rewrite((Label(span, match.expand(replacement)),), safe)
-            yield Diagnostic(
-                f"found {match[0]}", Label(span, "here"), rewrite=rewrite or None, is_minor=is_minor
-            )
+            grade = latent("if it matters") if is_minor else PROVED
+            yield Diagnostic(f"found {match[0]}", Label(span, "here"), rewrite=rewrite or None, grade=grade)
 
     return Rule(code, "stand-in", severity, check, **options)
