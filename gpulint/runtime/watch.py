@@ -57,6 +57,7 @@ _HOST_READS = names("tolist __repr__ __format__")
 _EXPORTS = names("numpy __array__")
 _ASK_DEVICE = names("get:device get:is_cuda get:is_cpu")
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+_PLAIN_HANDLERS = (torch.Tensor.__torch_function__.__func__, torch._C._disabled_torch_function_impl)
 _names: dict[Any, str] = {}
 
 
@@ -69,6 +70,11 @@ def _name_of(func: Any) -> str:
     return name
 
 
+def _has_handler(kind: Any) -> bool:
+    handler = kind.__torch_function__
+    return getattr(handler, "__func__", handler) not in _PLAIN_HANDLERS
+
+
 class _Calls(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, backend: Backend) -> None:
         super().__init__()
@@ -77,6 +83,10 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
+        for kind in types:
+            # Its own handler is the program's code, and would run unwatched if it were called from here.
+            if kind is not torch.Tensor and _has_handler(kind) and torch._C._is_torch_function_enabled():
+                return NotImplemented
         try:
             shortcut = self._shortcuts[func]
         except KeyError:

@@ -40,16 +40,16 @@ TESTS = [
 
 def write(folder, files):
     for name, source in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(source)
     return folder
 
 
-def run(folder, *flags):
+def run(folder, *flags, **variables):
     words = [sys.executable, "-m", "pytest", "-p", PLUGIN, "--junit-xml=junit.xml", "--tb=short", *flags]
     # With the GPUs hidden, as CI for the CPU often has them.
     environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
+    done = subprocess.run(words, cwd=folder, env=environment | variables, capture_output=True, text=True)
     tests = {}
     if (folder / "junit.xml").exists():
         for case in ElementTree.parse(folder / "junit.xml").iter("testcase"):
@@ -137,6 +137,15 @@ def test_a_baseline_lets_known_faults_pass(tmp_path):
     write(tmp_path, {"pyproject.toml": '[tool.gpulint]\nbaseline = "known.json"\n'})
     tests = run(tmp_path, "-k", "test_unwritten or test_a_race", "--gpulint").tests
     assert (tests["test_unwritten_memory"][0][0], tests["test_a_race"][0][0]) == ("passed", "failure")
+
+
+def test_an_installed_copy_of_the_project_is_its_own_code(tmp_path):
+    library = SUITES["lifted"]["shapes/__init__.py"]
+    test = "import shapes, torch\ndef test_it():\n    shapes.shifted(torch.ones(3))\n"
+    installed = write(tmp_path / "env/site-packages", {"shapes/__init__.py": library})
+    project = write(tmp_path / "project", {"src/shapes/__init__.py": library, "tests/test_it.py": test})
+    summary = run(project, "--gpulint-lift", PYTHONPATH=str(installed)).summary
+    assert f"site-packages/{cause('lifted', 'test_a_missing_device')}" in summary.splitlines()[2]
 
 
 def test_the_readmes_example(tmp_path):

@@ -15,6 +15,7 @@ from ..state import HOST, UNKNOWN, Call, block_of, tensors_in, thread
 from . import (
     api,
     autocast,
+    backward,
     capture,
     driver,
     kernels,
@@ -219,7 +220,7 @@ def _get_grad(call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> 
     grad = func(*args)
     if grad is not None and block_of(args[0]).device != UNKNOWN:
         _relabel(grad, block_of(args[0]).device)
-        shortcuts.note_gradient(grad)
+        backward.note_gradient(grad)
     return grad
 
 
@@ -256,7 +257,7 @@ _SPECIAL: dict[str, Function] = {
 class Emulated:
     name = "emulated"
     shortcut = staticmethod(shortcuts.for_function)
-    backward = staticmethod(shortcuts.backward)
+    backward = staticmethod(backward.running)
 
     def __init__(self) -> None:
         self._factories = _device_constructors()
@@ -338,7 +339,7 @@ class Emulated:
             driver.use(step.gpu)
             placement.require_kernel(step)
             if switch or len({each.block.device for each in step.operands} | {step.device}) > 1:
-                shortcuts.note_crossing(step, bool(switch))
+                backward.note_crossing(step, bool(switch))
             if streams.current_number(step.gpu) in streams.capturing:
                 return capture.record(step, self)
         try:

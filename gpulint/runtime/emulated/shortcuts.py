@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -25,7 +23,7 @@ from torch._C import (
 
 from .. import blame, hooks, journal, sites, timeline
 from ..hooks import Function
-from ..ops import Step, names
+from ..ops import names
 from ..probes import comparisons, devices, environment, ordering, switches, syncs, tf32
 from ..sites import Site
 from ..state import HOST, UNKNOWN, Block, Call, block_of, tensors_in, thread
@@ -33,7 +31,7 @@ from . import driver, legacy, streams
 
 # None of these waits for the GPU, or puts a result on another device than its operands'.
 _VIEWS = names(
-    "view view_as expand expand_as permute transpose t squeeze unsqueeze movedim swapaxes diagonal unfold "
+    "view expand permute transpose t squeeze unsqueeze movedim swapaxes diagonal unfold "
     "split chunk unbind detach select narrow unflatten broadcast_to as_strided"
 )
 _ELEMENTWISE = names(
@@ -43,6 +41,7 @@ _ELEMENTWISE = names(
     "bitwise_and bitwise_or bitwise_not masked_fill tril triu cumsum"
 )
 _COMPUTED = _ELEMENTWISE | names(
+    "view_as expand_as count_nonzero pairwise_distance cosine_similarity frac "
     "isclose diag deg2rad rad2deg hypot logaddexp logsigmoid relu6 hardtanh glu cumprod tile "
     "__eq__ __and__ __or__ __xor__ __invert__ __rsub__ __rdiv__ __rtruediv__ __pow__ __rpow__ __floordiv__ "
     "isnan isinf isfinite nan_to_num maximum minimum sum mean prod var std amax amin max min argmax argmin "
@@ -56,8 +55,8 @@ _SELECTING = names("gather index_select embedding")
 _PRODUCTS = names("matmul __matmul__ __rmatmul__ mm bmm mv dot addmm baddbmm linear einsum")
 _POOLS = names("max_pool2d avg_pool2d")
 _CONVOLUTIONS = names("conv1d conv2d conv3d")
-_READS = names("item __bool__ __int__ __float__ equal allclose")
-_CASTS = names("float double half bfloat16 long int bool")
+_READS = names("item __bool__ __int__ __index__ __float__ equal allclose")
+_CASTS = names("float double half bfloat16 long int byte bool")
 _IN_PLACE = frozenset(f"{name}_" for name in _ELEMENTWISE) | names(
     "zero_ fill_ copy_ uniform_ normal_ kaiming_uniform_ constant_"
 )
@@ -72,18 +71,8 @@ _UNUSUAL_OPTIONS = ("out", "inplace", "device", "pin_memory", "max_norm", "layou
 _LONGEST = 256  # arguments and their items
 _READ_ALL, _READ_SOME, _READ_NONE, _WRITE = range(4)  # what a call does with its first argument
 
-_crossed = False  # a gradient may have to change device, or be rounded
 _suspended = 0
-_last_backward: tuple[int, int, Site | None] | None = None
 _indices: dict[Any, int | None] = {}  # of devices as programs name them; None for the current GPU
-
-
-def _forget() -> None:
-    global _crossed, _last_backward
-    _crossed, _last_backward = False, None
-
-
-journal.before_each_test(_forget)
 
 
 def _operands(args: Any, kwargs: Any) -> tuple[list[Any], list[Block]] | None:
@@ -120,8 +109,8 @@ def _operands(args: Any, kwargs: Any) -> tuple[list[Any], list[Block]] | None:
 def _unseen(func: Function, args: Any, kwargs: Any) -> Any:
     """Another dispatch mode, above ours or below, must see the ops."""
     __tracebackhide__ = True
-    if _len_torch_dispatch_stack() != 1:
-        return NotImplemented
+    if (modes := _len_torch_dispatch_stack()) != 1:
+        return NotImplemented if modes or thread.paused_mode is None else func(*args, **kwargs or {})
     mode = _pop_torch_dispatch_stack(None)
     try:
         if not hasattr(mode, "is_gpulints"):
@@ -475,59 +464,14 @@ def _embedding(func: Function, args: Any, kwargs: Any) -> Any:
     )
 
 
-def _are_allowed() -> bool:
+def are_allowed() -> bool:
     """`--verify` needs to know what each op did at a flagged line."""
     settings = journal.settings
     return not (settings.flagged or settings.synthesised or settings.variant)
 
 
 def for_function(func: Function) -> Function | None:
-    return _table().get(func) if _are_allowed() else None
-
-
-def note_crossing(step: Step, rounded: bool) -> None:
-    """An op has operands on two devices, or runs in TF32."""
-    global _crossed
-    if rounded or any(
-        each.tensor.requires_grad and each.block.device != step.device for each in step.operands
-    ):
-        _crossed = _crossed or torch.is_grad_enabled()
-
-
-def note_gradient(gradient: Any) -> None:
-    block = block_of(gradient)
-    if block.stream is None and _last_backward and _last_backward[0] == streams.default_number(block.device):
-        block.stream, block.last_write = _last_backward[0], _last_backward
-        block.size = gradient.untyped_storage().nbytes() if gradient.layout == torch.strided else 0
-
-
-@contextmanager
-def backward(outputs: Any) -> Iterator[None]:
-    """A pass that stays on one device and one stream runs unwatched, but for the program's own callbacks."""
-    global _last_backward
-    with torch._C.DisableTorchFunction():
-        found = {block_of(tensor).device for tensor in tensors_in(outputs)}
-    device = found.pop() if len(found) == 1 else UNKNOWN
-    plain = _are_allowed() and device != UNKNOWN and not (_crossed or timeline.concurrent or driver.forked)
-    mode = torch._C._get_dispatch_stack_at(0) if plain and _len_torch_dispatch_stack() == 1 else None
-    before = thread.unseen, thread.paused_mode
-    if not hasattr(mode, "is_gpulints"):
-        # Autograd has saved tensors that were made inside shortcuts.
-        thread.unseen, mode = UNKNOWN if timeline.used else HOST, None
-    else:
-        thread.unseen, thread.paused_mode = device, _pop_torch_dispatch_stack(None)
-    try:
-        yield
-    finally:
-        thread.unseen, thread.paused_mode = before
-        if mode is not None:
-            _push_on_torch_dispatch_stack(mode)
-        if mode is not None and device >= 0:
-            _last_backward = (
-                streams.default_number(device),
-                timeline.launch(streams.default_number(device), True),
-                sites.locate().site,
-            )
+    return _table().get(func) if are_allowed() else None
 
 
 def _suspend(change: int, function: Function, *args: Any, **kwargs: Any) -> Any:
