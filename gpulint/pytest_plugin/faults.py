@@ -17,7 +17,7 @@ from gpulint.runtime import journal
 from gpulint.verify import exemptions, judge, runs
 from gpulint.verify.places import Sources, overlaps
 from gpulint.verify.process import Outcome
-from gpulint.verify.runs import Observation, Run
+from gpulint.verify.runs import Run
 
 # They cost only time, which in a test's own loops and fixtures is nobody's concern.
 _ONLY_SLOW = ("GPU102", "GPU103", "GPU107")
@@ -49,24 +49,26 @@ class Faults:
         run = Run(Outcome(int(bool(failure)), "failed" if failure else "", failure, ""))
         weighed = []
         for record in runs.standing(record for record in records if record["kind"] == "fault"):
-            if self.is_excluded(record["marks"][0][0]):
+            if self.is_excluded(record["marks"][0][0]) or self._is_the_tests_affair(record):
                 continue
-            # An error that was caught is not why the test then failed.
+            # A test for the GPU may expect a device error, and then fail for another reason.
             caught = not record["child"] and record["facts"].get("error", "") not in failure
-            proved = not caught and record["weight"] != journal.SUPPORT and self._proves(record, run)
+            proved = (
+                (self._lifted or not caught)
+                and record["weight"] != journal.SUPPORT
+                and self._proves(record, run)
+            )
             weighed.append({**record, "proved": proved})
         return weighed
 
     def _proves(self, record: Record, run: Run) -> bool:
         observation = runs.observation(record, self.sources)
-        return judge.is_conclusive(observation, run) and not (
-            self._is_the_tests_affair(observation) or exemptions.is_exempt(observation, self.sources)
-        )
+        return judge.is_conclusive(observation, run) and not exemptions.is_exempt(observation, self.sources)
 
-    def _is_the_tests_affair(self, observation: Observation) -> bool:
+    def _is_the_tests_affair(self, record: Record) -> bool:
         # A clock in a test for the CPU had nothing to wait for.
-        harmless = observation.code in _ONLY_SLOW or (self._lifted and observation.code == "GPU205")
-        return harmless and any(self._is_test(mark.filename) for mark in observation.marks)
+        harmless = record["code"] in _ONLY_SLOW or (self._lifted and record["code"] == "GPU205")
+        return harmless and any(self._is_test(mark[0]) for mark in record["marks"])
 
     def is_excluded(self, path: str) -> bool:
         return "-packages" + os.sep not in path and self.linter.configurations.excludes(path)
@@ -79,8 +81,8 @@ class Faults:
             self._static.setdefault(finding.place.filename, []).append(finding)
 
     def _files(self, record: Record) -> list[str]:
-        spans = [*record["marks"], *(record["callers"] if record["proved"] else ())]
-        paths = dict.fromkeys(span[0] for span in spans)
+        callers = [span for span in record["callers"] if record["proved"] and not self._is_test(span[0])]
+        paths = dict.fromkeys(span[0] for span in (*record["marks"], *callers))
         return [path for path in paths if path.endswith(".py") and not self.is_excluded(path)]
 
     def findings(self, record: Record, backend: str, *, at_callers: bool = False) -> list[Finding]:
