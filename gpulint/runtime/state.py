@@ -21,7 +21,7 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 class Root(NamedTuple):
     """One reason why a tensor is on the host."""
 
-    kind: str  # made from "sizes" or "data", "chosen", "stranded" by `Module.to`, or its move "discarded"
+    kind: str  # made from "sizes" or "data", "chosen", "kept", "stranded" by `Module.to`, or "discarded"
     name: str
     stack: tuple[Site, ...]
     serial: int = 0  # which of the tensors made at that site

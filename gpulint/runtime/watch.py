@@ -151,6 +151,8 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
                 thread.asked = block.roots, call.where
         elif name in devices.CONVERSIONS:
             devices.converted(call, args[0], result)
+        elif name in ("as_tensor", "asarray", "tensor") and not call.names_device:
+            devices.passed_on(call, result)
         elif name in _HOST_READS:
             ordering.host_read(args[0], call.where, self.backend)
             syncs.read(call, args[0])

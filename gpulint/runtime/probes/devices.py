@@ -21,6 +21,7 @@ _LABELS = {
     "sizes": "made on the CPU",
     "data": "made on the CPU",
     "chosen": "put on the CPU",
+    "kept": "left on the CPU",
     "stranded": "not registered, so it stays on the CPU when the module is moved",
     "discarded": "the result is dropped",
 }
@@ -230,6 +231,15 @@ def converted(call: Call, source: Any, result: Any) -> None:
     if journal.count("dropped", site) == 1:
         evidence = f"`{call.name}` returned a new tensor, which was dropped"
         journal.observe("GPU105", _marks([root]), evidence, SUPPORT, root.stack)
+
+
+def passed_on(call: Call, tensor: Any) -> None:
+    """A tensor that was put on the host on purpose went through a factory that could have moved it."""
+    block, (site, direct, _) = block_of(tensor), call.where
+    meant = block.roots and all(root.kind == "chosen" or root.stack[0].in_test for root in block.roots)
+    if meant and journal.settings.tests and site and direct and not site.in_test and block.device == HOST:
+        blamed = any(root.blamed for root in block.roots)
+        block.roots = (Root("kept", call.name, sites.stack(), blamed=blamed), *block.roots[: MOST_ROOTS - 1])
 
 
 def _note_use_of_unconverted(step: Step) -> None:
