@@ -38,6 +38,13 @@ class Configured(NamedTuple):
     text: str
 
 
+class RegisteredSometimes(NamedTuple):
+    """An event: an attribute that is assigned at `plain` becomes a parameter on one path only."""
+
+    plain: Span
+    registered: Span
+
+
 class Facts:
     """The events seen while analysing one file. They may lie in other files of the project."""
 

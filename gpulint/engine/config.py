@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpulint.engine.config_keys import KNOWLEDGE_KEYS, checked_table
@@ -12,7 +13,7 @@ from gpulint.engine.settings import Choice, Options, Settings, Table, UsageError
 from gpulint.source.files import read_bytes, shown_path
 from gpulint.source.text import SourceError
 from gpulint.source.walk import ancestors
-from gpulint.target import Target
+from gpulint.target import OPTIONAL_RULES, Target
 
 
 class Configuration:
@@ -34,7 +35,9 @@ class Configuration:
             Choice(table.get("select"), table.get("extend-select", ()), table.get("ignore", ()))
             for table in tables
         )
-        self._settings = Settings(target, choices, values.get("strict", False), (), values.get("baseline"))
+        settings = Settings(target, choices, values.get("strict", False), (), values.get("baseline"))
+        off = tuple(code for code in OPTIONAL_RULES if not settings.enables(code, strict_only=True))
+        self._settings = settings._replace(target=replace(target, rules_off=off))
 
     def excludes(self, path: str) -> bool:
         return any(patterns.verdict(path) for patterns in self._excluded)

@@ -20,6 +20,7 @@ from gpulint.source.text import NOTEBOOK_SUFFIX
 
 SUFFIXES = (".py", NOTEBOOK_SUFFIX)
 _BUILTINS = frozenset(dir(builtins))
+_SEARCHES = 40  # for importers; after these, it is cheaper to know the words of every file's imports
 
 
 class Symbol(NamedTuple):
@@ -101,7 +102,9 @@ class Modules(Lasting):
 
     def _importers(self, path: str) -> tuple[str, ...]:
         stem = os.path.basename(path.removesuffix("__init__.py").rstrip(os.sep)).removesuffix(".py")
-        candidates = (file for file in self.nominated(stem) if stem in self._words(file))
+        is_rare = self.importers.cache_info().misses < _SEARCHES
+        files = self.nominated(stem) if is_rare else self.project.files(*SUFFIXES)
+        candidates = (file for file in files if stem in self._words(file))
         return tuple(file for file in candidates if path in self.imported(file))
 
     def _words(self, path: str) -> set[str]:

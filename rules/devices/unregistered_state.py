@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from gpulint.analysis.domains.devices.events import Misplaced, Outcome
-from gpulint.analysis.facts import Facts
+from gpulint.analysis.facts import Facts, RegisteredSometimes
 from gpulint.analysis.model.devices import OriginKind
 from gpulint.findings import Severity
 from gpulint.grades import Rate, Threshold
@@ -24,6 +24,7 @@ _EFFECTS = {
 
 @rule("GPU104", "unregistered-state", Severity.ERROR, Threshold(rate=Rate.API))
 def unregistered_state(facts: Facts) -> Iterator[Diagnostic]:
+    registered_at = dict(facts.of(RegisteredSometimes))
     for event in facts.of(Misplaced):
         stored = event.host.stored_as
         if stored is None:
@@ -32,6 +33,7 @@ def unregistered_state(facts: Facts) -> Iterator[Diagnostic]:
         effect = _EFFECTS.get(event.outcome, f"{wording.operation(event.operation)} raises on a GPU")
         name = facts.text(stored)
         subject = "this attribute" if "(" in name else f"`{name}`"
+        registered = registered_at.get(stored)
         yield Diagnostic(
             f"`Module.to()` will not move {'the layers in ' * is_layer}{subject}, so {effect}",
             Label(stored, "not registered with the module"),
@@ -40,4 +42,5 @@ def unregistered_state(facts: Facts) -> Iterator[Diagnostic]:
             (*event.origin.via, *event.via),
             severity=None if event.outcome is Outcome.RAISES else Severity.WARNING,
             grade=event.grade,
+            callers=(Label(registered, "registered on this path only"),) if registered else (),
         )

@@ -12,7 +12,7 @@ _AGREE = "make the ranks agree first: `all_reduce` or `broadcast` the condition"
 _EVERY_RANK = "call it on every rank, and keep only the logging or saving for one"
 
 
-@rule("GPU602", "rank-divergence", Severity.ERROR, strict_only=True)
+@rule("GPU602", "rank-divergence", Severity.ERROR)
 def rank_divergence(facts: Facts) -> Iterator[Diagnostic]:
     for event in facts.of(Diverged):
         test = Label(event.test, f"depends on {event.source}")

@@ -55,7 +55,7 @@ _WORDING = {
 }
 
 
-@rule("GPU210", "capture-breaks", Severity.ERROR, strict_only=True)
+@rule("GPU210", "capture-breaks", Severity.ERROR)
 def capture_breaks(facts: Facts) -> Iterator[Diagnostic]:
     events = sorted(facts.of(BrokenCapture), key=lambda one: one.doubt)[::-1]
     # A frozen number is one fault, however many operations use it.

@@ -8,7 +8,7 @@ from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
 
-@rule("GPU211", "stale-graph-buffer", Severity.ERROR, strict_only=True)
+@rule("GPU211", "stale-graph-buffer", Severity.ERROR)
 def stale_graph_buffer(facts: Facts) -> Iterator[Diagnostic]:
     for rebound in {one.span: one for one in facts.of(ReboundInput)}.values():
         name = facts.text(rebound.span)

@@ -78,6 +78,28 @@ def test_the_real_rules_honour_what_was_silenced_at_callers(space):
     assert rows(space) == []
 
 
+def test_a_comment_on_a_conditional_parameter_covers_its_plain_assignment(space):
+    source = """\
+import torch
+from torch import nn
+
+
+class Weighted(nn.Module):
+    def __init__(self, learned):
+        super().__init__()
+        self.weights = torch.ones(10)
+        if learned:
+            self.weights = nn.Parameter(self.weights){}
+
+    def forward(self, x):
+        return x * self.weights
+"""
+    space.write({"net.py": source.format("")})
+    assert rows(space) == [[8, 8, 13, 10]]
+    space.write({"net.py": source.format("  # gpulint: ignore[GPU104]")})
+    assert rows(space) == []
+
+
 @pytest.fixture
 def moved(space, use_rules):
     """A stand-in reports in the helper what the release reported at each of its calls."""

@@ -17,6 +17,7 @@ class Family(NamedTuple):
     package: str
     concerns: Callable[[Set[str], Set[str]], bool]
     needs: tuple[str, ...] = ()  # packages whose trackers its own consult
+    serves: tuple[str, ...] = ()  # its rules, if all of them are optional
 
 
 def _any(effects: Set[str], words: str) -> bool:
@@ -84,13 +85,14 @@ def _kernels(entry: Set[str], file: Set[str]) -> bool:
 # Hooks run in this order.
 FAMILIES = (
     Family("sizes", lambda entry, file: False),
-    Family("kernels", _kernels, ("sizes",)),  # before `custom_ops`, which takes a launch for itself
+    # Before `custom_ops`, which takes a launch for itself.
+    Family("kernels", _kernels, ("sizes",), ("GPU506", "GPU507")),
     Family("custom_ops", _ordering, ("ordering",)),
     Family("devices", _devices),
     Family("environment", lambda entry, file: "environment" in file or "program" in file),
-    Family("forks", lambda entry, file: {"fork", "gpu"} <= entry, ("environment",)),
+    Family("forks", lambda entry, file: {"fork", "gpu"} <= entry, ("environment",), ("GPU603",)),
     Family("ranks", _ranks),
-    Family("gpus", _gpus, ("ranks",)),
+    Family("gpus", _gpus, ("ranks",), ("GPU601",)),
     Family("graphs", lambda entry, file: _any(entry, "capture replay")),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
@@ -98,6 +100,6 @@ FAMILIES = (
     Family("shapes", _shapes, ("switches", "precision")),
     Family("switches", _switches),
     Family("by_name", _runs_under_switches, ("switches",)),
-    Family("half", _half, ("sizes",)),  # after `by_name`, which answers `getattr` on a module
+    Family("half", _half, ("sizes",), ("GPU306",)),  # after `by_name`, which answers `getattr` on a module
     Family("memory.unwritten", _unwritten),
 )

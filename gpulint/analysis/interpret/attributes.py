@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpulint.analysis.facts import RegisteredSometimes
 from gpulint.analysis.interpret import instances, invalidation
 from gpulint.analysis.model import classes, containers, names
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE
@@ -182,6 +183,8 @@ def write(vm: Machine, owner: Value, name: str, value: Value, span: Span) -> Non
         is_fallback = vm.guards and is_never_left and name in owner.assigned_at
         if not is_fallback:
             owner.assigned_at[name] = span
+        elif isinstance(value, Tensor):
+            vm.facts.add(RegisteredSometimes(owner.assigned_at[name], span))
         value = Opaque() if value is UNKNOWN else value
         vm.store.write(owner.attributes, name, modules.as_attribute(owner, name, value))
     elif isinstance(owner, Opaque):

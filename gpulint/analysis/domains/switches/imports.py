@@ -8,6 +8,7 @@ from gpulint.analysis.domains.switches import table
 from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
+from gpulint.index import Role
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -35,6 +36,8 @@ class Imports(Tracker):
 
     @cached_property
     def _distances(self) -> dict[str, int]:
+        if self.vm.index.role(self.vm.facts.path) is Role.LIBRARY:
+            return {}  # its switches are those of whichever program uses it
         words = table.features("tf32", "benchmark", "determinism", "jit") + " .automatic_dynamic_shapes="
         return self.vm.index.run_on_import(words, " ".join(table.libraries("imports")))
 
