@@ -11,7 +11,7 @@ demo: $(VENV)/.linter
 # Many tests start the command, which is slow where Python may not write bytecode itself.
 test: $(VENV)/.development
 	$(BIN)/python -m compileall -q gpulint rules
-	$(BIN)/python -m pytest -m "not gpu"
+	$(BIN)/python -m pytest -m "not gpu" -n auto --maxprocesses 4
 
 test-gpu: $(VENV)/.development
 	$(BIN)/python -m pytest -m gpu

@@ -26,10 +26,14 @@ Task = tuple[str, Target]
 _HELD_CHARACTERS = 20_000_000
 
 
+def _never_interrupt() -> None:
+    """Not a lambda, which could not be sent to a worker that is not forked."""
+
+
 class Examiner:
     def __init__(self, options: Options, overlays: Overlays) -> None:
         self.results: dict[Task, Result] = {}  # used only where they still hold
-        self.poll: Callable[[], None] = lambda: None
+        self.poll: Callable[[], None] = _never_interrupt
         self._options = options
         self._overlays = overlays
         self._projects: dict[str, Project] = {}

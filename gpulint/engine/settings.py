@@ -85,9 +85,8 @@ def code_prefixes(selectors: Iterable[str]) -> tuple[str, ...]:
         prefix = code_prefix(selector)
         if prefix is None:
             known = [word for page in all_pages().values() for word in (page.code, page.name)]
-            raise UsageError(
-                f"unknown rule `{selector}`.{suggestion(selector, known)} `gpulint rules` lists the rules."
-            )
+            hint = suggestion(selector.replace("O", "0"), known)
+            raise UsageError(f"unknown rule `{selector}`.{hint} `gpulint rules` lists the rules.")
         prefixes.append(prefix)
     return tuple(prefixes)
 

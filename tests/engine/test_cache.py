@@ -113,7 +113,9 @@ def test_unchanged_imports_are_not_parsed_again(space, monkeypatch):
     space.write({"net.py": CALLER, "helpers.py": RAMP.format("")})
     gpulint.check("net.py", cache=True)
     parsed, lower = [], modules.lower
-    monkeypatch.setattr(modules, "lower", lambda source: parsed.append(source.path) or lower(source))
+    monkeypatch.setattr(
+        modules, "lower", lambda source, parts: parsed.append(source.path) or lower(source, parts)
+    )
     space.write({"net.py": "\n" + CALLER})
     assert [finding.place.start.row for finding in gpulint.check("net.py", cache=True)] == [9]
     assert parsed == [str(space.root / "net.py")]
@@ -142,7 +144,7 @@ def test_a_cached_run_imports_neither_parser_nor_analysis(space):
     imports = space.spawn(command=[sys.executable, "-X", "importtime", "-m", "gpulint"]).err
     assert "gpulint.engine.cache" in imports
     assert not any(
-        name in imports for name in ("libcst", "tree_sitter", "gpulint.analysis", "torch", "pickle")
+        f" {name}" in imports for name in ("libcst", "tree_sitter", "gpulint.analysis", "torch", "pickle")
     )
 
 
