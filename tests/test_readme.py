@@ -29,13 +29,15 @@ def test_the_demo_prints_the_finding_that_the_readme_shows():
 
 def test_each_command_works_in_order_on_a_project(tmp_path):
     shutil.copytree(ROOT / "examples/keyword_spotter/spotter", tmp_path / "src/spotter")
+    for step in "init -b main", "add .", "-c user.name=test -c user.email=test@example.com commit -m start":
+        subprocess.run(["git", *step.split()], cwd=tmp_path, check=True, capture_output=True)
     commands = [
         shlex.split(line, comments=True)[1:]
         for line in README.splitlines()
         if re.match(r"gpulint .* # ", line)
     ]
     results = [run(*command, folder=tmp_path) for command in commands]
-    assert [result.returncode for result in results] == [1, 0, 1, 1, 0, 0, 0, 1], [
+    assert [result.returncode for result in results] == [1, 0, 1, 1, 0, 0, 0, 0, 1], [
         one.stderr for one in results
     ]
     assert "reproduced" in results[-1].stdout

@@ -114,7 +114,7 @@ def test_unchanged_imports_are_not_parsed_again(space, monkeypatch):
     gpulint.check("net.py", cache=True)
     parsed, lower = [], modules.lower
     monkeypatch.setattr(
-        modules, "lower", lambda source, parts: parsed.append(source.path) or lower(source, parts)
+        modules, "lower", lambda source, *parts: parsed.append(source.path) or lower(source, *parts)
     )
     space.write({"net.py": "\n" + CALLER})
     assert [finding.place.start.row for finding in gpulint.check("net.py", cache=True)] == [9]
@@ -241,7 +241,9 @@ def test_memory_is_released_without_changing_findings(space, monkeypatch):
     space.write({"helpers.py": RAMP.format(""), **{f"net{number}.py": CALLER for number in range(4)}})
     expected = gpulint.check(".")
     parsed, lower = [], modules.lower
-    monkeypatch.setattr(modules, "lower", lambda source: parsed.append(source.path) or lower(source))
+    monkeypatch.setattr(
+        modules, "lower", lambda source, *parts: parsed.append(source.path) or lower(source, *parts)
+    )
     monkeypatch.setattr("gpulint.engine.examiner._HELD_CHARACTERS", 0)
     assert gpulint.check(".") == expected
     assert parsed.count(str(space.root / "helpers.py")) == 5

@@ -99,14 +99,16 @@ def test_a_mixins_method_is_called_through_a_subclass(tmp_path):
         class Shifting:
             def shifted(self, x, table):
                 if table is None:
-                    table = self.scale * torch.arange(len(x))
+                    table = super().by * torch.arange(len(x))
                 return x * table.float()
     """
     heir = """
         import torch
         from base import Shifting
-        class Shifter(Shifting, torch.nn.Module):
-            scale = 2
+        class Doubling(torch.nn.Module):
+            by = 2
+        class Shifter(Shifting, Doubling):
+            pass
     """
     paths = [write(tmp_path, "base.py", base), write(tmp_path, "heir.py", heir)]
     finding = Finding("GPU101", Severity.ERROR, "", Place(paths[0], Position(6, 34), Position(6, 54)))
