@@ -45,6 +45,9 @@ def _plan(facts: Facts) -> entries.Plan:
         return {TOP_LEVEL: ()}
     if "unwritten" in in_file and facts.index.users(facts.path, table("effects")["effects"]["unwritten"]):
         in_file |= {"allocates"}
+    variables = table("effects")["effects"]["environment"]
+    if role == "library" and "environment" in in_file and not facts.index.users(facts.path, variables):
+        in_file -= {"environment"}  # a library's file answers for the variables that it names itself
     effects = effects | {name: [*effects[name], "top_level"] for name in (TOP_LEVEL, MAIN) if name in effects}
     off = facts.target.rules_off
     families = {name: _families(frozenset({role, *own}), in_file, off) for name, own in effects.items()}
