@@ -13,7 +13,7 @@ from gpulint.engine.cache import Result
 from gpulint.engine.outcome import Outcome, not_analysed
 from gpulint.engine.settings import Options
 from gpulint.engine.stack import collector_paused, with_deep_stack
-from gpulint.source.project import Overlays, Project, find_root
+from gpulint.source.project import Overlays, Project, find_root, never_interrupt
 from gpulint.source.store import FOLDER_NAME, Store
 from gpulint.source.text import NATIVE_SUFFIXES
 from gpulint.source.walk import INSTALL_FOLDERS, ancestors
@@ -26,14 +26,10 @@ Task = tuple[str, Target]
 _HELD_CHARACTERS = 20_000_000
 
 
-def _never_interrupt() -> None:
-    """Not a lambda, which could not be sent to a worker that is not forked."""
-
-
 class Examiner:
     def __init__(self, options: Options, overlays: Overlays) -> None:
         self.results: dict[Task, Result] = {}  # used only where they still hold
-        self.poll: Callable[[], None] = _never_interrupt
+        self.poll: Callable[[], None] = never_interrupt
         self._options = options
         self._overlays = overlays
         self._projects: dict[str, Project] = {}

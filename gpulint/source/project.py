@@ -57,6 +57,10 @@ def find_root(path: str, working: Iterable[str] | None = None) -> str:
     return folder
 
 
+def never_interrupt() -> None:
+    """Not a lambda, which could not be sent to a worker that is not forked."""
+
+
 def evidence_of(query: Query, fingerprint: str) -> str:
     return "\0".join((fingerprint, *query))
 
@@ -94,7 +98,7 @@ class Project:
     def __init__(self, root: str, store: Store | None = None, overlays: Overlays | None = None) -> None:
         self.root = root
         self.store = store
-        self.poll: Callable[[], None] = lambda: None  # called often; it may raise, to end stale work
+        self.poll: Callable[[], None] = never_interrupt  # called often; it may raise, to end stale work
         self.parsed_parts: dict[str, dict[str, Any]] = {}  # of each overlay, once the project is refreshed
         self._overlays = overlays or {}
         self._stamps: dict[str, tuple[int, ...] | None] = {}  # of the files read and the folders listed
@@ -304,7 +308,7 @@ class Project:
         self.parsed_parts = {path: self.parsed_parts.get(path, {}) for path in overlays}
         for path in changed:
             self._stamps.pop(path, None)
-        poll, self.poll = self.poll, lambda: None
+        poll, self.poll = self.poll, never_interrupt
         relist |= any(os.path.isdir(path) or not os.path.lexists(path) for path in changed - overlays.keys())
         relist |= earlier.keys() != overlays.keys()
         stale = self._forget_listings() if relist else set()
