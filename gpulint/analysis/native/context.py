@@ -45,6 +45,7 @@ class Flight:
     spot: Spot
     streams: list[Value]  # a wait for any of these covers it
     partial: bool = False
+    elements: range | None = None  # it uses no others
     events: list[Thing] = field(default_factory=list)  # recorded behind it
     waited: bool = False  # on any path
     wrong_wait: Spot | None = None

@@ -21,6 +21,7 @@ from gpulint.analysis.native.values import (
     Value,
     Variable,
     either,
+    index_of,
     is_kind,
     options,
     things,
@@ -116,7 +117,8 @@ class Expressions(ABC):
         if target is None:
             return None
         if node.kind != "member":
-            return Variable(target.location if isinstance(target, Address) else (target, ELEMENT), UNTYPED)
+            location = target.location if isinstance(target, Address) else (target, ELEMENT)
+            return Variable(location, UNTYPED, index=index_of(base, _literal_subscript(node)))
         holder = self.object_at(target, node)
         return Variable((holder, node.text), UNTYPED) if isinstance(holder, Thing) else None
 
@@ -128,7 +130,7 @@ class Expressions(ABC):
     def load(self, variable: Variable, node: Node) -> Value:
         context = self.context
         if context.state.flights:
-            self.library.memory.touch(variable.location, node, "reads")
+            self.library.memory.touch(variable.location, node, "reads", variable.index)
         holder, name = variable.location
         if holder.type.name and variable.location not in context.initial:
             field = self.symbols.field(holder.type.name, name, context.unit)
@@ -203,7 +205,7 @@ class Expressions(ABC):
         if place.type.name and place.location not in self.context.state.store:
             self.context.load(place.location, place.type)  # so that it has its type when it is read
         at_start = operand.kind != "index" or operand.children[-1].text == "0"
-        return Address(place.location, partial=not at_start)
+        return Address(place.location, not at_start, place.index)
 
     def _cast(self, node: Node) -> Value:
         value = self.evaluate(node.children[0])
@@ -250,7 +252,8 @@ class Expressions(ABC):
             return next(
                 (side for side in (left, right) if isinstance(side, str) and side.endswith("_MATH")), None
             )
-        return (_offset(left) if sign in "+-" else None) or Thing(Kind.COUNT)
+        step = right if sign == "+" and node.children[1].text.isdigit() else None
+        return (_offset(left, step) if sign in "+-" else None) or Thing(Kind.COUNT)
 
     def _compare(self, sign: str, left: Value, right: Value) -> Value:
         sides = left, right
@@ -306,9 +309,14 @@ def _symbol(name: str) -> Value:
     return last if last.startswith(("CU", "kCPU")) else name
 
 
-def _offset(pointer: Value) -> Value:
+def _literal_subscript(node: Node) -> int | None:
+    written = node.children[-1].text
+    return int(written) if node.kind == "index" and written.isdecimal() else None
+
+
+def _offset(pointer: Value, step: Value = None) -> Value:
     """A pointer after arithmetic, if the value is one."""
     if isinstance(pointer, Address):
-        return Address(pointer.location, partial=True)
+        return Address(pointer.location, True, index_of(pointer, step))
     blocks = [thing for thing in things(pointer) if thing.kind in _MEMORY or thing.type.pointer]
-    return either(Address((block, ELEMENT), partial=True) for block in blocks)
+    return either(Address((block, ELEMENT), True, index_of(pointer, step)) for block in blocks)

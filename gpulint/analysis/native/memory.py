@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from functools import lru_cache
 
 from gpulint.analysis.native.context import Context, Flight, sites
@@ -16,6 +17,7 @@ from gpulint.analysis.native.values import (
     Spot,
     Thing,
     Value,
+    index_of,
     memory_of,
     options,
     things,
@@ -24,6 +26,7 @@ from gpulint.source.native.nodes import Node
 from gpulint.source.native.unit import Function
 
 _SHARED_WITH_GPU = (Kind.MANAGED, Kind.PINNED)
+_NUMBERS = re.compile(r"(?:(\d+)\*)?sizeof\((?:float|double|int|long|unsigned|\w+_t)\)(?:\*(\d+))?")
 
 
 class Memory:
@@ -40,7 +43,10 @@ class Memory:
         ]
         # One of several buffers, such as the idle half of a double buffer, is like a part of one.
         several = len([option for option in options(pointer) if option != 0]) > 1
-        flights = [Flight(place, source, spot, [stream], partial or several) for place, partial in targets]
+        elements = _copied(pointer, spot) if source == "download" else None
+        flights = [
+            Flight(place, source, spot, [stream], part or several, elements) for place, part in targets
+        ]
         self.context.state.flights += tuple(flights)
 
     def launch(self, kernel: Function | None, arguments: list[Value], spot: Spot, stream: Value) -> None:
@@ -79,12 +85,14 @@ class Memory:
                     stream,
                 )
 
-    def touch(self, location: Location, node: Node, access: str) -> None:
+    def touch(self, location: Location, node: Node, access: str, index: int | None = None) -> None:
         context = self.context
         holder = location[0]
         for flight in context.state.flights:
             whole = flight.location == (holder, ELEMENT)
             if not (whole or flight.location == location):
+                continue
+            if index is not None and flight.elements and index not in flight.elements:
                 continue
             if access == ("reads" if flight.source == "upload" else "writes") and flight.source != "kernel":
                 continue
@@ -169,6 +177,16 @@ class Memory:
             flight.waited = True
         for flight in state.flights:
             flight.wrong_wait = wait or flight.wrong_wait
+
+
+def _copied(target: Value, call: Spot) -> range | None:
+    """The elements that a copy fills, as far as literal offsets and a size such as `4 * sizeof(int)` show."""
+    start = index_of(target)
+    if start is None:
+        return None
+    sizes = ("".join(Spot(call.function, size).text().split()) for size in call.node.children[3:4])
+    count = _NUMBERS.fullmatch(next(sizes, ""))
+    return range(start, start + int(count[1] or 1) * int(count[2] or 1) if count else sys.maxsize)
 
 
 def is_managed(variable: Node, text: str) -> bool:

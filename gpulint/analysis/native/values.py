@@ -80,7 +80,8 @@ Location: TypeAlias = tuple[Thing, str]
 @dataclass(frozen=True, slots=True)
 class Address:
     location: Location
-    partial: bool = False  # somewhere inside an array, not known where
+    partial: bool = False  # somewhere inside an array
+    index: int | None = None  # where, if that is known
 
 
 @dataclass(slots=True)
@@ -88,6 +89,7 @@ class Variable:
     location: Location
     type: Type
     parameter: bool = False
+    index: int | None = None  # which element of its array, if that is known
 
 
 @dataclass(eq=False, slots=True)
@@ -157,6 +159,12 @@ def memory_of(value: Value) -> list[tuple[Thing, bool]]:
         elif isinstance(option, Address) and option.location[1] == ELEMENT:
             found.append((option.location[0], option.partial or option.location[0].several))
     return found
+
+
+def index_of(pointer: Value, step: Value = 0) -> int | None:
+    """The element of its block that lies `step` past a pointer."""
+    start = pointer.index if isinstance(pointer, Address) else 0 if isinstance(pointer, Thing) else None
+    return start + step if start is not None and isinstance(step, int) else None
 
 
 def truth(value: Value) -> bool | None:
