@@ -18,6 +18,7 @@ from gpulint.source.text import SourceError, SourceText
 VERSION = 1
 _MARK = "gpulint-baseline"
 _GRAVITY = [Severity.NOTE, Severity.WARNING, Severity.ERROR]
+_NOT_TEXT = {"occurrences": (int, "number"), "observed": (bool, "true or false")}
 
 
 class Entry(NamedTuple):
@@ -31,6 +32,7 @@ class Entry(NamedTuple):
     severity: str = ""
     occurrences: int = 1
     cause: str = ""
+    observed: bool = False  # a test run saw it, so a check of the source cannot tell that it is mended
 
     def covers(self, finding: Finding, cause: str) -> bool:
         return not self.severity or (
@@ -121,17 +123,17 @@ class Baseline:
         return [finding for finding, _ in pending]
 
     def rewrite(
-        self, findings: Sequence[Finding], files: Sequence[str], source_of: Callable[[str], SourceText | None]
+        self,
+        findings: Sequence[Finding],
+        files: Sequence[str],
+        source_of: Callable[[str], SourceText | None],
+        *,
+        observed: bool = False,
     ) -> int:
-        """Replaces the entries of `files` and keeps those of other files that exist. Returns their number."""
+        """Replaces what a check of `files` can find, and keeps the other entries. Returns their number."""
         checked = {name for path in files for name in self._names(path)}
         roots = {self._root or os.getcwd(), os.path.dirname(self._path), *map(find_root, files[:1])}
-        entries = [
-            entry
-            for name, known in self._entries.items()
-            if name not in checked and any(os.path.lexists(os.path.join(root, name)) for root in roots)
-            for entry in known
-        ]
+        entries = []
         for finding, identity in zip(findings, identify(findings, source_of), strict=True):
             scope, excerpt, fingerprint, statement = identity
             entries.append(
@@ -145,8 +147,17 @@ class Baseline:
                     finding.severity.value,
                     finding.occurrences,
                     refusal_cause(finding, source_of(finding.place.filename)),
+                    observed,
                 )
             )
+        written = {(entry.file, entry.fingerprint) for entry in entries}
+        entries += [
+            entry
+            for name, known in self._entries.items()
+            if any(os.path.lexists(os.path.join(root, name)) for root in roots)
+            for entry in known
+            if name not in checked or (entry.observed and (name, entry.fingerprint) not in written)
+        ]
         rows = ",".join(f"\n    {entry.as_json()}" for entry in sorted(entries))
         try:
             save(self._path, f'{{\n  "{_MARK}": {VERSION},\n  "findings": [{rows}\n  ]\n}}\n'.encode())
@@ -164,7 +175,7 @@ class Baseline:
 def _entry(row: object, where: str) -> Entry:
     given = Entry._field_defaults | (row if isinstance(row, dict) else {})
     for name in Entry._fields:
-        kind, word = (int, "number") if name == "occurrences" else (str, "text")
+        kind, word = _NOT_TEXT.get(name, (str, "text"))
         if not isinstance(given.get(name), kind):
             raise UsageError(f"{where} has no {word} under `{name}`.")
     if given["severity"] not in ("", *_GRAVITY):

@@ -69,7 +69,7 @@ class Summary:
         source = self._faults.linter.source
         by_file = itertools.groupby(self.findings, lambda finding: finding.place.filename)
         new = [each for path, found in by_file for each in baseline.new_among(list(found), source(path))]
-        baseline.rewrite(new, [], source)
+        baseline.rewrite(new, [], source, observed=True)
         return len(new)
 
     def lines(self, *, colour: bool, verbose: bool) -> Iterator[str]:

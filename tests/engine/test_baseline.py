@@ -187,3 +187,15 @@ def test_a_bad_baseline_exits_2(space, text, message):
     status, _, err = space.run("--baseline", "known.json")
     assert status == 2
     assert message in err
+
+
+def test_writing_again_keeps_what_a_test_run_observed_and_never_doubles_it(space):
+    space.write({"net.py": BUG})
+    space.run("--write-baseline", "known.json")
+    static = space.read("known.json")
+    observed = static.replace('"error"', '"error", "observed": true')
+    for source, expected in (MENDED, observed), (BUG, static):
+        space.write({"net.py": source, "known.json": observed})
+        space.run("--write-baseline", "known.json")
+        assert space.read("known.json") == expected
+    assert observed != static

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 import tomli
+from engine_support import GPULINT
 
 pytest.importorskip("torch")
 
@@ -135,6 +136,11 @@ def test_a_baseline_lets_known_faults_pass(tmp_path):
     written = run(tmp_path, "-k", "test_unwritten", "--gpulint-write-baseline=known.json")
     assert written.status == 0 and "Findings added to known.json: 1." in written.summary, written.output
     write(tmp_path, {"pyproject.toml": '[tool.gpulint]\nbaseline = "known.json"\n'})
+    # Writing the static findings keeps what only a run can see.
+    (seen,) = json.loads((tmp_path / "known.json").read_text())["findings"]
+    rewrite = [*GPULINT, "--no-cache", "--select=GPU1", "--write-baseline=known.json"]
+    subprocess.run(rewrite, cwd=tmp_path, check=True)
+    assert seen in json.loads((tmp_path / "known.json").read_text())["findings"]
     tests = run(tmp_path, "-k", "test_unwritten or test_a_race", "--gpulint").tests
     assert (tests["test_unwritten_memory"][0][0], tests["test_a_race"][0][0]) == ("passed", "failure")
 
