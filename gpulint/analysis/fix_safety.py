@@ -28,7 +28,8 @@ class ArrayWrite(NamedTuple):
     """`tensor.numpy()[index] = value`, which `tensor.data[index] = value` does on any device."""
 
     conversion: Span  # `.numpy()`
-    is_proved: bool
+    statement: Span
+    is_proved: bool  # if it is done in inference mode, outside which torch may refuse the write
 
 
 def can_create_on_device(project: Project, factory: Span, destination: Span) -> bool:
@@ -90,10 +91,11 @@ def array_write(project: Project, operand: Span) -> ArrayWrite | None:
                 and value.value in _FITS_EVERY_DTYPE
                 and all(isinstance(part, nodes.Slice) or _is_position(part) for part in nodes.walk(index))
             )
-            # An argument may come from inference mode, outside which torch refuses the write.
             is_buffer = isinstance(tensor, nodes.Attribute) and _Proof(usage).is_buffer(tensor)
             conversion = operand._replace(start=tensor.end, end=call.end)
-            return ArrayWrite(conversion, is_plain and is_buffer and not _is_observed(usage, tensor))
+            whole = operand._replace(start=statement.start, end=statement.end)
+            is_proved = is_plain and is_buffer and usage.imports("torch") and not _is_observed(usage, tensor)
+            return ArrayWrite(conversion, whole, is_proved)
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpulint.analysis.domains.devices.events import HostRead
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.fix_safety import array_write, can_copy_to_host
+from gpulint.analysis.fix_safety import ArrayWrite, array_write, can_copy_to_host
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 
@@ -35,6 +35,16 @@ def _remedy(facts: Facts, event: HostRead) -> tuple[str, Rewrite | None]:
         return advice, None
     if write := array_write(facts.project, operand):
         advice = "assign into the tensor itself; after `.cpu()`, the write would be lost"
-        return advice, Rewrite((Label(write.conversion, ".data"),), write.is_proved)
+        return advice, _into_tensor(facts, write)
     safe = can_copy_to_host(facts.project, operand, event.reader)
     return advice, Rewrite((Label(operand._replace(start=operand.end), ".cpu()"),), safe)
+
+
+def _into_tensor(facts: Facts, write: ArrayWrite) -> Rewrite:
+    data, statement = Label(write.conversion, ".data"), write.statement
+    text = facts.project.text(statement.path).text
+    indent, rest = text[: statement.start].rpartition("\n")[2], text[statement.end :].partition("\n")[0]
+    if not write.is_proved or indent.strip() or ";" in rest:
+        return Rewrite((data,), safe=False)
+    header = "with torch.inference_mode():\n" + indent + ("\t" if "\t" in indent else "    ")
+    return Rewrite((Label(statement._replace(end=statement.start), header), data), safe=True)

@@ -1,8 +1,11 @@
 """What the device rules' fixes write, and which of them count as safe."""
 
+import runpy
+
 import pytest
 
 import gpulint
+from gpulint.cli import main
 
 HEADER = "import torch\n\n\nclass Net(torch.nn.Module):\n    def forward(self, x: torch.Tensor):\n        "
 
@@ -74,6 +77,7 @@ def test_fix(tmp_path, line, fixed, safe):
         ("print(x.numpy())", True),
         ("return self.counts.numpy().sum()", True),
         ("self.counts.numpy()[:2] = 0", True),
+        ("self.counts.numpy()[:2] = 0; x.add_(1)", False),
         ("self.counts.numpy()[::-1] = 0", False),
         ("self.counts.numpy()[0] += 0.5", False),
         ("a = self.counts.numpy(); a[0] = 0", False),
@@ -124,3 +128,20 @@ def test_the_advice_prefers_a_value_that_is_surely_a_tensor(tmp_path):
 def test_the_advice_in_a_comprehension_sees_the_functions_variables(tmp_path):
     code = HEADER + "return x[torch.cat([torch.arange(len(row)) for row in self.rows])]\n"
     assert help_for(tmp_path, code) == "pass `device=x.device`"
+
+
+def test_a_mended_write_works_on_a_module_that_was_built_in_inference_mode(tmp_path):
+    torch = pytest.importorskip("torch")
+    file = tmp_path / "net.py"
+    file.write_text(
+        "import torch\nclass Net(torch.nn.Module):\n"
+        "    def __init__(self):\n        super().__init__()\n"
+        "        self.register_buffer('mask', torch.ones(3))\n"
+        "    def forward(self, x):\n        self.mask.numpy()[0] = 0\n        return x * self.mask\n"
+    )
+    assert main(["--fix", "--isolated", "--no-cache", "--jobs=1", str(file)]) == 0
+    build = runpy.run_path(str(file))["Net"]
+    with torch.inference_mode():
+        frozen = build()
+    for net in build(), frozen:
+        assert net(torch.ones(3)).tolist() == [0, 1, 1]

@@ -71,6 +71,14 @@ class Usage:
         found = set(map(_imported, self.variable(node).bindings)) or {f"builtins.{node.name}"}
         return found.pop() if len(found) == 1 else ""
 
+    def imports(self, module: str) -> bool:
+        """Whether a module's name means that module throughout the file."""
+        variables = (found for (_, name), found in self._variables.items() if name == module)
+        bindings = self._variables[self._module, module].bindings
+        return bool(bindings) and all(
+            _imported(one) == module for found in variables for one in found.bindings
+        )
+
     def _scopes(self, node: nodes.Node, name: str) -> Iterator[nodes.Node]:
         if name not in self._shared:
             yield from (one for one in self.ancestors(node) if isinstance(one, nodes.Function))
