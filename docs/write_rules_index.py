@@ -11,9 +11,9 @@ INTRODUCTION = """\
 
 # Rules
 
-An **error** raises on a GPU or gives wrong results. A **warning** is slow or fragile. A **note** is real
-exposure whose harm is unproved: it fails a run only under `--strict`. A single finding may be milder or
-graver than its rule. `gpulint explain CODE` prints a rule's page in the terminal.
+An **error** raises on a GPU or gives wrong results. A **warning** is slow or fragile. A **note** marks a risk
+whose harm is not proved, and fails a run only under `--strict`. A single finding may be more or less
+severe than its rule. `gpulint explain CODE` prints a rule's page in the terminal.
 """
 FAMILIES = {
     "GPU0": "The check itself",

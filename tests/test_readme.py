@@ -1,5 +1,6 @@
 """Runs what the README shows, and follows the manual's links."""
 
+import json
 import re
 import shlex
 import shutil
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from engine_support import GPULINT
+
+import gpulint
 
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -43,10 +46,29 @@ def test_each_command_works_in_order_on_a_project(tmp_path):
     assert "reproduced" in results[-1].stdout
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).strip().lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
 )
-def test_every_link_leads_to_a_file(page):
+def test_every_link_leads_to_a_file_and_heading(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / (name or page.name)
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+
+
+def test_every_json_key_and_api_name_is_documented():
+    manual = (ROOT / "docs/integrations.md").read_text(encoding="utf-8")
+    (finding, *_) = json.loads(run("--no-cache", "--output-format=json", "examples").stdout)
+    assert [name for name in (*finding, *gpulint.__all__) if f"`{name}`" not in manual] == []
+
+
+def test_the_changelog_and_the_examples_name_this_version():
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/integrations.md").read_text(encoding="utf-8")
+    named = {re.search(r"^## (\d\S+)", changelog, re.MULTILINE)[1], *re.findall(r"v(\d+\.\d+\.\d+)", manual)}
+    assert named == {gpulint.__version__}
