@@ -11,7 +11,7 @@ from argparse import (
     Namespace,
     RawDescriptionHelpFormatter,
 )
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from gpulint import __version__
@@ -153,6 +153,11 @@ def _jobs(value: str) -> int:
     return 0 if value == "auto" else int(value)
 
 
+def add_target_flags(add: Callable[..., object]) -> None:
+    add("--torch-version", metavar="X.Y", help="the PyTorch release to assume (default: any from 2.0)")
+    add("--platform", choices=PLATFORMS, help="the GPU platform (default: cuda)")
+
+
 def _parser() -> Parser:
     parser = Parser(
         "gpulint", "Finds GPU bugs in PyTorch and CUDA code.", _EPILOG, "gpulint [options] [PATH ...]"
@@ -169,8 +174,7 @@ def _parser() -> Parser:
     ]:
         add(flag, action="extend", type=_listed, metavar="RULES", help=text)
     add("--strict", action=BooleanOptionalAction, help="add minor findings and rules; notes fail the run")
-    add("--torch-version", metavar="X.Y", help="the PyTorch release to assume (default: any from 2.0)")
-    add("--platform", choices=PLATFORMS, help="the GPU platform (default: cuda)")
+    add_target_flags(add)
     add("--ignore-noqa", action="store_true", help="disregard `# noqa` comments")
 
     add = parser.add_argument_group("files").add_argument

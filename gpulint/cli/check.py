@@ -17,7 +17,7 @@ from gpulint.engine.linter import Linter
 from gpulint.engine.merge import merged
 from gpulint.engine.settings import UsageError
 from gpulint.findings import Finding, Severity
-from gpulint.report.context import Context, printable
+from gpulint.report.context import Context, counted, printable
 from gpulint.source.files import MAX_SOURCE_BYTES, save, shown_path
 from gpulint.source.text import SourceError
 
@@ -83,7 +83,7 @@ class _Run:
         findings = self.linter.faults(self.files, self.progress)
         findings += self.linter.accepted_at_callers(self.files, baseline)
         count = baseline.rewrite(findings, self.files, self.linter.source)
-        self._remark(f"Wrote {_counted(count, 'finding')} to {self.flags.write_baseline}.")
+        self._remark(f"Wrote {counted(count, 'finding')} to {self.flags.write_baseline}.")
         if count and not self.flags.baseline:
             self._hint(
                 f"To hide them, pass `--baseline {self.flags.write_baseline}` or set the `baseline` key."
@@ -192,17 +192,17 @@ class _Run:
                 "No files to check: found no Python, notebook, CUDA or C++ that is not excluded or ignored."
             )
         linter, counts = self.linter, Counter(finding.severity for finding in findings)
-        found = ", ".join(_counted(counts[one], one.value) for one in Severity if counts[one])
+        found = ", ".join(counted(counts[one], one.value) for one in Severity if counts[one])
         verdicts = Counter(finding.verification.verdict for finding in findings if finding.verification)
         asides = [f"{count} {verdict}" for verdict, count in sorted(verdicts.items())]
         asides += [f"{linter.baselined} in the baseline"] if linter.baselined else []
         asides += [f"{self.older} from before the change"] if self.older else []
         asides += [f"{linter.minor} more with --strict"] if linter.minor else []
         aside = f" ({', '.join(asides)})" if asides else ""
-        summary = f"Checked {_counted(len(self.files), 'file')}: {found or 'no findings'}{aside}."
+        summary = f"Checked {counted(len(self.files), 'file')}: {found or 'no findings'}{aside}."
         if places := len({spot[:4] for spot in linter.blind_spots}):
             advice = "" if self.flags.show_unfollowed else "; see --show-unfollowed"
-            summary += f" Could not follow the code at {_counted(places, 'place')}{advice}."
+            summary += f" Could not follow the code at {counted(places, 'place')}{advice}."
         return summary
 
     def _output(self, content: str | bytes, stream: TextIO) -> None:
@@ -239,10 +239,6 @@ def _standard_input() -> bytes:
     return content
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def _fixes(changes: dict[str, Change]) -> str:
     fixes = sum(len(change.fixes) for change in changes.values())
-    return f"{_counted(fixes, 'finding')} in {_counted(len(changes), 'file')}"
+    return f"{counted(fixes, 'finding')} in {counted(len(changes), 'file')}"

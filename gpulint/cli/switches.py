@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 
 from gpulint.cli import terminal
-from gpulint.cli.arguments import Parser
+from gpulint.cli.arguments import Parser, add_target_flags
 from gpulint.engine.config_keys import checked_table
 from gpulint.engine.linter import Linter
-from gpulint.engine.settings import PLATFORMS, Options, UsageError
+from gpulint.engine.settings import Options, UsageError
 from gpulint.engine.switches import entry_points
 from gpulint.report import switches as report
 from gpulint.source.files import shown_path
@@ -50,8 +50,7 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="files and folders (default: the current folder)")
     add("--output-format", choices=("full", "json"), default="full")
-    add("--torch-version", metavar="X.Y", help="the PyTorch release to assume (default: any from 2.0)")
-    add("--platform", choices=PLATFORMS, help="the GPU platform (default: cuda)")
+    add_target_flags(add)
     add("--config", metavar="FILE", help="use this configuration")
     add("--isolated", action="store_true", help="ignore all configuration files")
     return parser

@@ -12,7 +12,7 @@ from gpulint.findings import Finding, in_order
 from gpulint.pytest_plugin import coverage
 from gpulint.pytest_plugin.faults import Faults, identity
 from gpulint.pytest_plugin.launch import Record
-from gpulint.report.context import printable
+from gpulint.report.context import counted, printable
 from gpulint.source.files import shown_path
 
 OUTSIDE = "(outside any test)"
@@ -78,20 +78,20 @@ class Summary:
             return
         faults = [cause for cause in self.causes if cause.tests]
         device = "an emulated GPU" if self.backend == "emulated" else "a real GPU"
-        yield f"{_counted(len(faults), 'fault') if faults else 'No faults'} on {device}."
+        yield f"{counted(len(faults), 'fault') if faults else 'No faults'} on {device}."
         for finding, tests in faults:
             yield ""
             yield from self._faults.render("full", [finding], colour=colour).splitlines()
             shown = sorted(tests)[: None if verbose else _TESTS_SHOWN]
             more = f" and {len(tests) - len(shown)} more" if len(tests) > len(shown) else ""
-            yield printable(f"  in {_counted(len(tests), 'test')}: {', '.join(shown)}{more}")
+            yield printable(f"  in {counted(len(tests), 'test')}: {', '.join(shown)}{more}")
         if static := list(filter(self._faults.is_static, self.findings)):
             yield ""
-            yield f"The run confirmed {_counted(len(static), 'static finding')}:"
+            yield f"The run confirmed {counted(len(static), 'static finding')}:"
             yield from (f"  {line}" for line in self._faults.render("concise", static).splitlines())
         if self._skips:
             yield ""
-            yield f"gpulint skipped {_counted(self._skips.total(), 'test')}:"
+            yield f"gpulint skipped {counted(self._skips.total(), 'test')}:"
             yield from (printable(f"  {count}: {reason}") for reason, count in self._skips.most_common())
         yield ""
         yield from self._coverage(verbose)
@@ -106,7 +106,7 @@ class Summary:
         missed = [each for each in functions if each.state != coverage.ON_GPU]
         done = len(functions) - len(missed)
         yield (
-            f"GPU coverage: {done} of {_counted(len(functions), 'tensor-making function')} "
+            f"GPU coverage: {done} of {counted(len(functions), 'tensor-making function')} "
             f"({100 * done // len(functions)}%) ran with GPU inputs."
         )
         missed.sort(key=lambda each: each.state != coverage.ON_CPU)
@@ -114,7 +114,3 @@ class Summary:
             yield printable(f"  {shown_path(each.file)}:{each.row}: {each.name} {each.state}")
         if not verbose and len(missed) > _FUNCTIONS_SHOWN:
             yield f"  and {len(missed) - _FUNCTIONS_SHOWN} more, which -v lists"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

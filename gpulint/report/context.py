@@ -31,6 +31,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def location(place: Place) -> str:
     cell = f":cell {place.cell}" if place.cell else ""
     return f"{shown_path(place.filename)}{cell}:{place.start.row}:{place.start.column}"
@@ -42,13 +46,15 @@ def verdict(finding: Finding) -> str:
     return f"{seen.verdict} ({seen.backend}): {seen.evidence}" if seen else ""
 
 
+def remarks(finding: Finding) -> list[tuple[str, str]]:
+    """The help and the verdict, where there is one, each with its heading."""
+    return [(name, text) for name, text in (("help", finding.help), ("verify", verdict(finding))) if text]
+
+
 def details(finding: Finding) -> list[str]:
     """The lines that follow the message where there is no room for excerpts."""
     lines = [f"{location(place)}: {place.label}" for place in finding.related]
-    lines += [
-        f"{name}: {text}" for name, text in (("help", finding.help), ("verify", verdict(finding))) if text
-    ]
-    return [printable(line) for line in lines]
+    return [printable(line) for line in (*lines, *map(": ".join, remarks(finding)))]
 
 
 def headline(finding: Finding) -> str:

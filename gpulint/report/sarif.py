@@ -15,7 +15,7 @@ from gpulint import __version__
 from gpulint.engine.pages import Page, all_pages
 from gpulint.findings import Finding, Place
 from gpulint.report.checkout import checkout_path
-from gpulint.report.context import Context, fingerprints, headline, printable, verdict
+from gpulint.report.context import Context, fingerprints, headline, printable, remarks
 
 
 def render(findings: Sequence[Finding], context: Context) -> str:
@@ -52,9 +52,7 @@ def _rule(page: Page) -> dict[str, Any]:
 
 
 def _result(finding: Finding, fingerprint: str, context: Context) -> dict[str, Any]:
-    extras = [
-        f"{name}: {text}" for name, text in (("help", finding.help), ("verify", verdict(finding))) if text
-    ]
+    extras = map(": ".join, remarks(finding))
     result: dict[str, Any] = {
         "ruleId": finding.code,
         "level": finding.severity.value if context.fails(finding) else "note",

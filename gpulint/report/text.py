@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from gpulint.findings import Finding, Place, Severity
-from gpulint.report.context import Context, location, printable, verdict
+from gpulint.report.context import Context, location, printable, remarks, verdict
 
 _BOLD, _FRAME = "1", "1;34"
 _SEVERITY_STYLES = {Severity.ERROR: "1;31", Severity.WARNING: "1;33", Severity.NOTE: "1;36"}
@@ -42,11 +42,10 @@ def _full(finding: Finding, context: Context) -> Iterator[str]:
     yield _headline(finding, context)
     if finding.severity is not Severity.NOTE and finding.code != "GPU002":
         yield from _excerpts(finding, context)
-    for name, text in ("help", finding.help), ("verify", verdict(finding)):
-        if text:
-            first, *rest = map(printable, text.split("\n"))
-            yield f"  {paint(name, _BOLD, context)}: {first}"
-            yield from (f"    {line}" for line in rest)
+    for name, text in remarks(finding):
+        first, *rest = map(printable, text.split("\n"))
+        yield f"  {paint(name, _BOLD, context)}: {first}"
+        yield from (f"    {line}" for line in rest)
 
 
 def _excerpts(finding: Finding, context: Context) -> Iterator[str]:

@@ -7,7 +7,7 @@ from gpulint.analysis.native.events import EarlyHostAccess
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, occurrences, related
+from ._labels import calls_to, grouped, occurrences, related
 
 _SOURCES = {
     "download": "an asynchronous copy may still be writing, so the data can be stale",

@@ -8,7 +8,7 @@ from gpulint.findings import Severity
 from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, occurrences, related
+from ._labels import calls_to, grouped, occurrences, related
 
 # For each cause: what is wrong, the label, and where the guard belongs.
 _CAUSES = {

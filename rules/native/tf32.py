@@ -7,7 +7,7 @@ from gpulint.analysis.native.events import Tf32Work
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, occurrences, related
+from ._labels import calls_to, grouped, occurrences, related
 
 _CAUSES = {
     "unset": ("this descriptor is never given a math type", "left with `CUDNN_DEFAULT_MATH`"),

@@ -8,7 +8,7 @@ from gpulint.findings import Severity
 from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, rule
 
-from .labels import calls_to, grouped, occurrences, related, rewrite
+from ._labels import calls_to, grouped, occurrences, related, rewrite
 
 
 @rule("GPU502", "native-unchecked-launch", Severity.WARNING, once_per_file=True)

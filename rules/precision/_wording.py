@@ -5,8 +5,6 @@ from __future__ import annotations
 from gpulint.analysis.domains.precision.events import Work
 from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.facts import Facts
-from gpulint.rule import Label
-from gpulint.source.text import Span
 
 KINDS = {"matmul": "matmuls", "conv": "convolutions", "rnn": "RNNs", "onnxruntime": "models"}
 _OLD_OFF = {"matmul": "torch.backends.cuda.matmul.allow_tf32 = False"}
@@ -37,20 +35,3 @@ def turning_off(facts: Facts, work: Work) -> str:
     if work.setting.span is None and not work.half_off and version and version >= (2, 9):
         return f'torch.backends.{_NEW_OWNER[work.switch]}.fp32_precision = "ieee"'
     return _OLD_OFF.get(work.switch, "torch.backends.cudnn.allow_tf32 = False")
-
-
-def setting_labels(setting: Setting | None, text: str) -> list[Label]:
-    """The line that sets a switch, and the outermost call that leads to it."""
-    if setting is None or setting.span is None:
-        return []
-    return [Label(setting.span, text), *outermost(setting.via, "the switch is set through this")]
-
-
-def outermost(via: tuple[Span, ...], text: str) -> list[Label]:
-    """Not the start of a file, which stands for what pytest runs first; nor a program's call of `main`."""
-    calls = [span for span in via if span.end]
-    return [Label(span, text) for span in calls[:-1][-1:] or calls[:1]]
-
-
-def distinct(at: Label, labels: list[Label]) -> tuple[Label, ...]:
-    return tuple({label.span: label for label in reversed(labels) if label.span != at.span}.values())[::-1]

@@ -8,6 +8,7 @@ from gpulint.findings import Severity
 from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, rule
 
+from .._labels import distinct
 from . import _wording
 
 
@@ -20,7 +21,7 @@ def implicit_tf32(facts: Facts) -> Iterator[Diagnostic]:
         yield Diagnostic(
             f"float32 {_wording.KINDS[work.switch]} run in TF32 by default: nothing here decides on it",
             at,
-            _wording.distinct(at, [Label(work.span, "the first such operation")]),
+            distinct(at, [Label(work.span, "the first such operation")]),
             f"that suits most training; `{_wording.turning_off(facts, work)}` keeps all of float32's digits",
             grade=PROVED if event.is_compared else latent("if all its digits are needed"),
         )

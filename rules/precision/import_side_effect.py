@@ -8,7 +8,7 @@ from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 from gpulint.source.text import Span
 
-from . import _wording
+from .._labels import distinct
 
 
 @rule("GPU304", "import-side-effect", Severity.WARNING)
@@ -24,7 +24,7 @@ def import_side_effect(facts: Facts) -> Iterator[Diagnostic]:
         yield Diagnostic(
             f"importing this module sets {spellings} for the whole process, unseen by its importer",
             at,
-            _wording.distinct(at, related),
+            distinct(at, related),
             "move it into a function that the program calls, or hold it only around the work that needs it",
             occurrences=len({event.write for event in events}),
         )

@@ -7,6 +7,7 @@ from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
+from .._labels import distinct, outermost, setting_labels
 from . import _wording
 
 # What goes wrong, the label of the place that needs float32, and the other way out.
@@ -65,10 +66,10 @@ def tf32_exposure(facts: Facts) -> Iterator[Diagnostic]:
         related = [
             runs,
             needs,
-            *_wording.outermost(work.via, "leads to the work in TF32"),
-            *_wording.setting_labels(work.setting, "turns TF32 on"),
-            *_wording.setting_labels(work.half_off, f"does not reach {_wording.KINDS[work.switch]}"),
-            *_wording.setting_labels(work.setting.undoes, "this is overwritten"),
+            *outermost(work.via, "leads to the work in TF32"),
+            *setting_labels(work.setting, "turns TF32 on"),
+            *setting_labels(work.half_off, f"does not reach {_wording.KINDS[work.switch]}"),
+            *setting_labels(work.setting.undoes, "this is overwritten"),
         ]
         if work.name == "cdist":
             other_way = 'or pass `compute_mode="donot_use_mm_for_euclid_dist"`'
@@ -76,7 +77,7 @@ def tf32_exposure(facts: Facts) -> Iterator[Diagnostic]:
             f"{_wording.named(work)} may run in TF32 ({_wording.blamed(work.setting)}), "
             + harm.format(event.detail or "exact"),
             at,
-            _wording.distinct(at, related),
+            distinct(at, related),
             f"use `{_wording.turning_off(facts, work)}` for it, {other_way}",
             event.via if is_comparison else work.via,
             grade=event.grade,

@@ -8,6 +8,7 @@ from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 
+from .._labels import distinct, outermost, setting_labels
 from . import _wording
 
 _NO_EFFECT = {
@@ -30,7 +31,7 @@ def tf32_partial(facts: Facts) -> Iterator[Diagnostic]:
             f"reading `{read.spelling}` raises RuntimeError once `{read.cause.spelling}` has made "
             "the old and the new TF32 settings disagree",
             Label(read.span, "reads the old setting"),
-            tuple(_wording.setting_labels(read.cause, "sets it apart from the rest")),
+            tuple(setting_labels(read.cause, "sets it apart from the rest")),
             "keep to one spelling of the switch; `hasattr` and `cudnn.flags` read the old one too",
             read.via,
             severity=Severity.ERROR,
@@ -55,8 +56,8 @@ def _unmet_requests(facts: Facts) -> Iterator[Diagnostic]:
         at = Label(request.span, f"does not reach {_wording.KINDS[work.switch]}")
         related = [
             Label(work.span, "still runs in TF32"),
-            *_wording.outermost(request.via, "the switch is set through this"),
-            *_wording.setting_labels(work.setting, "keeps TF32 on"),
+            *outermost(request.via, "the switch is set through this"),
+            *setting_labels(work.setting, "keeps TF32 on"),
         ]
         where = (
             " in spawned processes" if request.in_parent else " on PyTorch 2.9 to 2.12" if is_general else ""
@@ -65,7 +66,7 @@ def _unmet_requests(facts: Facts) -> Iterator[Diagnostic]:
             f"`{request.spelling}` leaves {_wording.KINDS[work.switch]} in TF32{where}, "
             "so they silently keep three digits",
             at,
-            _wording.distinct(at, related),
+            distinct(at, related),
             f"also set `{_wording.turning_off(facts, work)}`{' in the worker' * request.in_parent}",
             request.via,
         )
@@ -74,13 +75,13 @@ def _unmet_requests(facts: Facts) -> Iterator[Diagnostic]:
         assert request.span
         at = Label(request.span, "turns TF32 off")
         related = [
-            *_wording.setting_labels(work.setting, "turns it on again"),
+            *setting_labels(work.setting, "turns it on again"),
             Label(work.span, "runs in TF32"),
         ]
         yield Diagnostic(
             f"TF32 is turned off here, but {_wording.blamed(work.setting)} turns it on again",
             at,
-            _wording.distinct(at, related),
+            distinct(at, related),
             "pass `allow_tf32=False` to `cudnn.flags`"
             if work.setting.spelling.endswith("flags")
             else "turn TF32 off after that",

@@ -50,9 +50,7 @@ def _race(facts: Facts, event: StreamRace) -> Diagnostic:
         f"call `{wait}` {where}, or wait for an event recorded after the other use",
         rewrite if later.switch and later.switch.path == later.span.path else None,
     )
-    # A closure races only through its call, where it can be silenced too.
-    is_in_closure = sum(isinstance(one, nodes.Function) for one in _wording.enclosing(facts, later.span)) > 1
-    calls = tuple(Label(span, "called here") for span in later.via[:1] if is_in_closure)
+    calls = tuple(Label(span, "called here") for span in later.via[:1] if event.is_in_closure)
     related = tuple(one for one in race.related if one.span not in later.via[: len(calls)])
     return replace(race, related=related, callers=calls)
 

@@ -7,7 +7,7 @@ from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
 
-from ..precision._wording import distinct, setting_labels
+from .._labels import distinct, setting_labels
 from . import _wording
 
 

@@ -8,7 +8,7 @@ from gpulint.findings import Severity
 from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 
-from ..precision._wording import distinct, outermost
+from .._labels import distinct, outermost
 from . import _wording
 
 # The message, the label of the tuner, and the remedy.

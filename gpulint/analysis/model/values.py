@@ -319,6 +319,10 @@ class Call:
     open_keywords: bool = False  # a `**` adds keywords that are not known
     mapping: Opaque | None = None  # what a `**` was applied to, if that is of unknown type
 
+    @property
+    def last_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
     def get(self, position: int | None, keyword: str = "") -> Value | None:
         """An argument that may be given by position or by keyword."""
         if position is not None and position < len(self.arguments):

@@ -15,19 +15,13 @@ from gpulint.source.text import NATIVE_SUFFIXES, Span
 
 
 def stream_of(
-    project: Project,
-    name: str,
-    *,
-    namespace: str = "",
-    sources: Sequence[str] = (),
-    inline: Span | None = None,
+    project: Project, name: str, *, namespace: str = "", inline: Span | None = None
 ) -> StreamUse | None:
     """How the function that Python knows as `name` uses streams; None if the project has no such function.
 
     With `namespace` it is `torch.ops.<namespace>.<name>`; without, a function of a pybind11 module or an
-    `extern "C"` symbol. `sources` limits the search to the bindings in those files. `inline` limits it to
-    one `load_inline`, and is any span within that call or within one of its strings. Where several
-    functions have the name and disagree, the stream is "unknown".
+    `extern "C"` symbol. `inline` limits the search to one `load_inline`, and is any span within that call or
+    within one of its strings. Where several functions have the name and disagree, the stream is "unknown".
     """
     if inline is None and not project.files(*NATIVE_SUFFIXES):
         return None
@@ -39,8 +33,7 @@ def stream_of(
             if any(span.contains(inline) for span in (extension.call, *extension.strings))
         ]
     else:
-        paths = [path for path in program.codebase.using(name) if not sources or path in sources]
-        units = [program.codebase.unit(path) for path in paths]
+        units = [program.codebase.unit(path) for path in program.codebase.using(name)]
     found = [each for unit in units for each in _bound(program, unit, name, namespace, inline is not None)]
     uses = [_use(program, function) for function in dict.fromkeys(found)]
     # An operator's CPU and Meta kernels launch nothing, and say nothing about its CUDA kernel.

@@ -23,7 +23,6 @@ _TENSOR = re.compile(r"\b(?:Tensor|TensorList|TensorBase|tensor_list|variable_li
 class Binding(NamedTuple):
     name: str
     namespace: str  # of `torch.ops`; empty for a pybind11 module's function
-    module: str  # as written in `PYBIND11_MODULE`
     function: Function
 
 
@@ -197,7 +196,6 @@ class Symbols:
         for holder, body in [*holders, *((None, statement) for statement in unit.statements)]:
             first = holder.parameters[0].type.text if holder and holder.parameters else ""
             is_library = holder is not None and "TORCH_LIBRARY" in holder.name
-            module = first if holder and holder.name.endswith("_MODULE") else ""
             for call in body.walk():
                 if call.kind != "call" or len(call.children) < 3:
                     continue
@@ -207,25 +205,15 @@ class Symbols:
                 text = next((node.text for node in label.walk() if node.kind == "string"), "")
                 namespace, _, name = (text.split() or [""])[0].partition(".")[0].rpartition("::")
                 namespace = namespace or (first if is_library else "")
-                found += [
-                    Binding(name, namespace, module, f) for f in self._targets(rest[:2], name, unit) if name
-                ]
+                found += [Binding(name, namespace, f) for f in self._targets(rest[:2], name, unit) if name]
         return found
 
     def _targets(self, arguments: list[Node], name: str, unit: Unit) -> list[Function]:
         for node in (node for argument in arguments for node in argument.walk()):
             if node.kind == "lambda":
                 head = Node("name", node.start, node.start + 1, name)
-                return [
-                    Function(
-                        unit,
-                        name,
-                        Scope(),
-                        head,
-                        list(node.children[0].children),
-                        given_body=node.children[1],
-                    )
-                ]
+                parameters, body = node.children
+                return [Function(unit, name, Scope(), head, list(parameters.children), given_body=body)]
             if node.kind == "name" and (found := self.functions(node.text, unit)):
                 return found
         return []

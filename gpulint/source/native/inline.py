@@ -30,20 +30,16 @@ def inline_extensions(project: Project, path: str) -> list[InlineExtension]:
             loaders.add(node.binds)
         elif isinstance(node, nodes.Assign | nodes.Update):
             for target in node.targets if isinstance(node, nodes.Assign) else [node.target]:
-                assigned[_last_name(target)].append(node)
+                assigned[nodes.last_name(target)].append(node)
     found = []
     for call in everything:
-        if isinstance(call, nodes.Call) and _last_name(call.callee) in loaders:
+        if isinstance(call, nodes.Call) and nodes.last_name(call.callee) in loaders:
             positional = [argument.value for argument in call.arguments if not argument.keyword]
             named = [each.value for each in call.arguments if each.keyword in ("cpp_sources", "cuda_sources")]
             literals = _literals([*positional[1:3], *named], assigned)
             spans = sorted({Span(path, literal.start, literal.end) for literal in literals})
             found.append(InlineExtension(Span(path, call.start, call.end), tuple(spans)))
     return found
-
-
-def _last_name(node: nodes.Expression) -> str:
-    return node.name if isinstance(node, nodes.Name | nodes.Attribute) else ""
 
 
 def _literals(
@@ -66,14 +62,14 @@ def _literals(
         elif isinstance(node, nodes.Display):
             sources += node.items
         elif isinstance(node, nodes.Call):
-            method = _last_name(node.callee)
+            method = nodes.last_name(node.callee)
             if method in ("dedent", "cleandoc", "join", "Template"):
                 sources += [argument.value for argument in node.arguments[:1]]
             elif method in ("format", "replace", "strip", "substitute") and isinstance(
                 node.callee, nodes.Attribute
             ):
                 sources.append(node.callee.owner)
-        elif name := _last_name(node):
+        elif name := nodes.last_name(node):
             history = assigned.get(name, [])
             for statement in reversed([each for each in history if each.end <= node.start] or history):
                 sources += [statement.value] if statement.value else []

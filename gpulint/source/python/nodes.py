@@ -343,6 +343,11 @@ def path_of(node: Expression | None) -> str:
     return node.path if isinstance(node, Attribute | Subscript) else ""
 
 
+def last_name(node: Node) -> str:
+    """Of a variable or an attribute, else ""."""
+    return node.name if isinstance(node, Name | Attribute) else ""
+
+
 def callee_or_self(node: Expression) -> Expression:
     """What a decorator names, whether or not it takes arguments."""
     return node.callee if isinstance(node, Call) else node

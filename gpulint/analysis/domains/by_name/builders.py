@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from gpulint.analysis.domains.by_name import lookups
 from gpulint.analysis.domains.by_name.loading import candidates
 from gpulint.analysis.domains.by_name.sections import value_of
 from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.model import containers
+from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     UNKNOWN,
@@ -26,10 +29,7 @@ from gpulint.knowledge import torch as knowledge
 _MOST_RUNS = 3  # of one `LightningCLI`, each with another file
 _HYDRA_KEYS = frozenset({"_target_", "_partial_", "_args_", "_recursive_", "_convert_"})
 _NOTHING = Mapping({})
-
-
-def _listed(key: str) -> knowledge.Names:
-    return knowledge.names("libraries", "configuration", key)
+_listed = partial(knowledge.names, "libraries", "configuration")
 
 
 def _section(owner: Value | None, key: str) -> Mapping:
@@ -105,16 +105,15 @@ class Builders(Tracker):
             one for one in candidates(vm, call.span) if not one.keys.keys().isdisjoint(("trainer", "model"))
         ]
         for file in [value_of(one) for one in files[:_MOST_RUNS]] or [_NOTHING]:
-            mark = vm.store.mark()
-            model = self._of_class(call.get(0, "model_class"), _section(file, "model"), call)
-            data = self._of_class(call.get(1, "datamodule_class"), _section(file, "data"), call)
-            defaults = _section(Mapping(call.keywords), "trainer_defaults")
-            options = Mapping(defaults.cells | _section(file, "trainer").cells)
-            if isinstance(model, Instance):
-                trainer = self._call(External("lightning.Trainer"), options, call)
-                given = Mapping({"datamodule": data} if data else {})
-                self._call(vm.attribute(trainer, "fit", call.span), given, call, [model])
-            vm.store.rewind(mark)
+            with rewound(vm):
+                model = self._of_class(call.get(0, "model_class"), _section(file, "model"), call)
+                data = self._of_class(call.get(1, "datamodule_class"), _section(file, "data"), call)
+                defaults = _section(Mapping(call.keywords), "trainer_defaults")
+                options = Mapping(defaults.cells | _section(file, "trainer").cells)
+                if isinstance(model, Instance):
+                    trainer = self._call(External("lightning.Trainer"), options, call)
+                    given = Mapping({"datamodule": data} if data else {})
+                    self._call(vm.attribute(trainer, "fit", call.span), given, call, [model])
 
     def _of_class(self, cls: Value | None, section: Mapping, call: Call) -> Value | None:
         """With no file, the arguments come from the command line."""

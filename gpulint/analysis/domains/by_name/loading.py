@@ -30,10 +30,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _MOST_CANDIDATES = 100  # files, where the one that is read is not known
-
-
-def _listed(key: str) -> knowledge.Names:
-    return knowledge.names("libraries", "configuration", key)
+_listed = partial(knowledge.names, "libraries", "configuration")
 
 
 def attempted(vm: Machine, read: Callable[[], Entry]) -> Entry | None:

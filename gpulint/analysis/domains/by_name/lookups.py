@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gpulint.analysis.domains.switches.options import Option, usual_value
 from gpulint.analysis.facts import Configured, Unfollowed
 from gpulint.analysis.model import names
+from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
@@ -162,12 +163,10 @@ class Lookups(Tracker):
         # As an import would run them: a call with no effects is otherwise not followed.
         self._is_registering, was_script_run, vm.is_script_run = True, vm.is_script_run, True
         for definition, decorator in _decorated(vm, name):
-            mark, guards = vm.store.mark(), vm.guards
-            with vm.inside(_frame_of(definition)):
-                vm.call(vm.evaluate(decorator), Call(vm.span(decorator), [definition], node=decorator))
-            found = found or table.cells.get(usual_value(name))
-            vm.store.rewind(mark)
-            vm.guards = guards
+            with rewound(vm):
+                with vm.inside(_frame_of(definition)):
+                    vm.call(vm.evaluate(decorator), Call(vm.span(decorator), [definition], node=decorator))
+                found = found or table.cells.get(usual_value(name))
         self._is_registering, vm.is_script_run = False, was_script_run
         return found
 

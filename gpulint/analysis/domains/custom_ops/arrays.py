@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpulint.analysis.domains.custom_ops import kernels
 from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
-from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, known_buffer
 from gpulint.analysis.domains.ordering.events import CustomOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
@@ -68,7 +68,7 @@ class Cupy(HazardTracker):
         self.remember(_CupyStream, self._outer.pop())
 
     def called(self, call: Call, result: Value) -> Value:
-        name = last_name(call)
+        name = call.last_name
         if name == "from_dlpack" and call.arguments:
             self._exchange(call.name.startswith(_CUPY), call.arguments[0])
         if not call.name.startswith(_CUPY):
@@ -152,7 +152,7 @@ class Kernels(HazardTracker):
 
     def called(self, call: Call, result: Value) -> Value:
         if call.name.startswith("numba.cuda."):
-            name = last_name(call)
+            name = call.last_name
             if name in _WRAPPING_A_HANDLE:
                 return noted(result, Stream(lane_of(call.get(0, "ptr"))))
             # Numba's own streams are implicitly ordered with stream 0.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
-from gpulint.analysis.domains.ordering.base import last_name
 from gpulint.analysis.domains.ordering.buffers import Buffer
 from gpulint.analysis.domains.ordering.events import CustomOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
@@ -38,7 +37,7 @@ class Engines(HazardTracker):
             self.remember(key, None)
 
     def called(self, call: Call, result: Value) -> Value:
-        name = last_name(call)
+        name = call.last_name
         if name in _BINDS:
             buffers = self.vm.tracker(Launching).operands(call.values(), call.span)
             self.remember(call.span, _Bound(frozenset(buffers), name))

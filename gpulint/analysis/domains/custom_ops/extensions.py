@@ -192,7 +192,7 @@ def _operators(project: Project, path: str) -> dict[object, str]:
     found: dict[object, str] = {}
     for node in nodes.walk(project.derived(lowered, path).body):
         for call in node.decorators if isinstance(node, nodes.Function) else [node]:
-            if isinstance(call, nodes.Call) and f".{getattr(call.callee, 'name', '')}" in _REGISTERS.split():
+            if isinstance(call, nodes.Call) and f".{nodes.last_name(call.callee)}" in _REGISTERS.split():
                 given = [argument.value for argument in call.arguments if not argument.keyword]
                 operator = next((one.value for one in given if isinstance(one, nodes.Constant)), None)
                 functions = [node] if isinstance(node, nodes.Function) else given[1:2]

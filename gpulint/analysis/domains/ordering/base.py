@@ -13,14 +13,10 @@ def listed(section: str, key: str) -> knowledge.Names:
     return knowledge.names("ordering", section, key)
 
 
-def last_name(call: Call) -> str:
-    return call.name.rpartition(".")[2]
-
-
 def runs_a_model(call: Call) -> bool:
     """Whether an unknown callee is a model or a function that is kept as a value, rather than a method."""
     if call.name.startswith("."):
-        return last_name(call) in listed("calls", "models") or (
+        return call.last_name in listed("calls", "models") or (
             isinstance(call.receiver, Instance) and bool(call.values()) and call.name != ".__init__"
         )
     is_library_model = call.name.endswith(")") and call.name.startswith(

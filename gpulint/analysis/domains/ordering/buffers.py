@@ -70,10 +70,6 @@ def attach(value: Value, fact: Fact) -> Value:
     return value
 
 
-def detach(value: Value, kind: type[Fact]) -> None:
-    value.notes = tuple(note for note in value.notes if type(note) is not kind)
-
-
 def known_buffer(value: Value) -> Buffer | None:
     if value.notes and (buffer := value.note(Buffer)):
         return buffer

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
+from gpulint.analysis.domains.ordering.base import listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import held
 from gpulint.analysis.domains.ordering.events import Mistimed
 from gpulint.analysis.domains.ordering.handover import call_with_unknowns, methods_of
@@ -14,6 +14,7 @@ from gpulint.analysis.domains.ordering.syntax import function_at, statement_at, 
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
 from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.model import classes
+from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, DeviceKind, SymbolKind, on_gpu
 from gpulint.analysis.model.frames import Frame, Loop
 from gpulint.analysis.model.machine import Machine
@@ -101,7 +102,7 @@ class Clocks(HazardTracker):
             self._pre_hook = call.get(0, "hook")
         elif call.name.endswith("register_forward_hook") and self._pre_hook and call.arguments:
             self._time_hooks(self._pre_hook, call.arguments[0], call.span)
-        elif self._is_timing and last_name(call) == "to" and self._may_fetch(call):
+        elif self._is_timing and call.last_name == "to" and self._may_fetch(call):
             self._doubt = self.timeline.tick()
         elif call.name.endswith(".total_seconds") and call.receiver:
             interval = call.receiver.note(Interval)
@@ -117,7 +118,7 @@ class Clocks(HazardTracker):
         self._launches_block |= (literal(key), literal(value)) == ("CUDA_LAUNCH_BLOCKING", "1")
 
     def escaped(self, call: Call) -> None:
-        if not self._is_timing or last_name(call) in listed("calls", "keeping"):
+        if not self._is_timing or call.last_name in listed("calls", "keeping"):
             return
         given = [*call.values(), *([call.receiver] if call.receiver else [])]
         if runs_a_model(call):
@@ -135,7 +136,7 @@ class Clocks(HazardTracker):
     def _may_wait(self, call: Call, given: list[Value]) -> bool:
         if call.name.startswith(("torch.", "builtins.", "cupy.", "numba.")):
             return call.name.startswith(("torch.distributed.", "torch.cuda.empty_cache", "torch.onnx."))
-        if last_name(call) in ("step", "zero_grad", "backward", "eval", "train") and not call.values():
+        if call.last_name in ("step", "zero_grad", "backward", "eval", "train") and not call.values():
             return False
         return accelerator_among(given).is_accelerator or any(
             self.memory.is_tensor(one) or isinstance(one, Instance) for one in given
@@ -248,11 +249,11 @@ class Clocks(HazardTracker):
 
     def _time_hooks(self, before: Value, after: Value, span: Span) -> None:
         if isinstance(before, Function | Partial) and isinstance(after, Function | Partial):
-            mark, module = self.vm.store.mark(), Opaque()
-            call_with_unknowns(self.vm, before, [module, Opaque()], span)
-            self._queue_step(span, self._device_of_project(span))
-            call_with_unknowns(self.vm, after, [module, Opaque(), Opaque()], span)
-            self.vm.store.rewind(mark)
+            module = Opaque()
+            with rewound(self.vm):
+                call_with_unknowns(self.vm, before, [module, Opaque()], span)
+                self._queue_step(span, self._device_of_project(span))
+                call_with_unknowns(self.vm, after, [module, Opaque(), Opaque()], span)
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
         """A clock that one method starts and another stops, with a model's work between the two."""
@@ -285,10 +286,10 @@ class Clocks(HazardTracker):
         )
 
     def _stop_with(self, method: Function, instance: Instance) -> None:
-        mark, span = self.vm.store.mark(), Span(method.scope.path, method.node.start, method.node.start)
-        self._queue_step(span, self._device_of_project(span))
-        call_with_unknowns(self.vm, method, [instance], span)
-        self.vm.store.rewind(mark)
+        span = Span(method.scope.path, method.node.start, method.node.start)
+        with rewound(self.vm):
+            self._queue_step(span, self._device_of_project(span))
+            call_with_unknowns(self.vm, method, [instance], span)
 
     def _device_of_project(self, span: Span) -> Device:
         words = table("effects")["effects"]["gpu"]

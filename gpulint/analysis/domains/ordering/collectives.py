@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, end_of, held, storages_held
 from gpulint.analysis.domains.ordering.events import Act, BusyBuffer, Touch
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
@@ -83,7 +83,7 @@ class Collectives(HazardTracker):
         return noted(result, Handle(frozenset({work}))) if work else result
 
     def called(self, call: Call, result: Value) -> Value:
-        name = last_name(call)
+        name = call.last_name
         is_alike = "async_op" in call.keywords and call.name.startswith(".") and bool(call.values())
         if signature := _signatures().get(call.name) or (
             _row(name) if is_alike and name != "barrier" else None
@@ -124,7 +124,7 @@ class Collectives(HazardTracker):
             self.hazards.on_host(call.span, reads + writes)
         self.hazards.check(issued, reads, writes)
         if flag is None or (isinstance(flag, Constant) and not literal(flag)):
-            if last_name(call) == "broadcast" and not any(timeline.is_blank(one.storage) for one in writes):
+            if call.last_name == "broadcast" and not any(timeline.is_blank(one.storage) for one in writes):
                 reads, writes = writes, []  # this may be the rank that sends
             if not on_host:
                 work = timeline.stamp(Work(Kind.KERNEL, lane, call.span, device, True))
@@ -183,7 +183,7 @@ class Collectives(HazardTracker):
     def escaped(self, call: Call) -> None:
         if self._started and "async_op" not in call.keywords and (works := self._handles(call.values())):
             self._kept |= works
-            if last_name(call) not in listed("calls", "keeping"):
+            if call.last_name not in listed("calls", "keeping"):
                 self._wait(works)
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:

@@ -44,8 +44,9 @@ class Hazard:
     later: Touch
 
 
+@dataclass(frozen=True)
 class StreamRace(Hazard):
-    pass
+    is_in_closure: bool = False  # `later` is, so it races only through the closure's call
 
 
 class CustomOpRace(Hazard):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, end_of, held, known_buffer, storages_held
 from gpulint.analysis.domains.ordering.collectives import Handle
 from gpulint.analysis.domains.ordering.events import Act, StreamRace, Touch
@@ -14,6 +14,7 @@ from gpulint.analysis.domains.ordering.streams import Event, Stream
 from gpulint.analysis.domains.ordering.syntax import uses_of_attribute
 from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNPROVED, UNSURE, Kind, Work
 from gpulint.analysis.model import classes, names
+from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import Call, Class, External, Function, Instance, Storage, Value, leaves
@@ -113,13 +114,12 @@ class Handover(HazardTracker):
         vm = self.vm
         methods = sorted(methods_of(vm, instance).values(), key=lambda one: one.node.name.startswith("_"))
         for method in methods[:_MOST_METHODS]:
-            mark, guards, vm.guards = vm.store.mark(), vm.guards, frozenset()
-            self.hazards.entry = Entry(method, instance)
-            self.timeline.begin_run(self.hazards.entry)
-            span = Span(method.scope.path, method.node.start, method.node.start)
-            self._returned(method, call_with_unknowns(vm, method, [instance], span))
-            vm.store.rewind(mark)
-            vm.guards = guards
+            with rewound(vm):
+                vm.guards = frozenset()
+                self.hazards.entry = Entry(method, instance)
+                self.timeline.begin_run(self.hazards.entry)
+                span = Span(method.scope.path, method.node.start, method.node.start)
+                self._returned(method, call_with_unknowns(vm, method, [instance], span))
         self.hazards.entry = entry
 
     def _hand_over(self, value: Value, span: Span) -> None:
@@ -150,12 +150,12 @@ class Handover(HazardTracker):
 
     def _through_queue(self, call: Call, queue: External, result: Value) -> Value:
         """What is taken from a queue is what was last put in."""
-        if last_name(call) in listed("calls", "sending") and call.arguments:
+        if call.last_name in listed("calls", "sending") and call.arguments:
             item = call.arguments[0]
             self.vm.store.write(queue.attributes, _ITEM, item)
             if not self.timeline.is_plain and not _has_means_to_wait(item):
                 self._use(call.span, item, [*filter(self.memory.is_host, leaves(item))])
-        elif last_name(call) in ("get", "get_nowait") and not self.timeline.is_plain:
+        elif call.last_name in ("get", "get_nowait") and not self.timeline.is_plain:
             taken: Value = queue.attributes.get(_ITEM, result)
             self.memory.ambiguous |= storages_held([taken])
             return taken

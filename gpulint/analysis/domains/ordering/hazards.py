@@ -209,6 +209,11 @@ class Hazards(HazardTracker):
         for event, key, assumption in sorted(self._found, key=lambda found: found[2] is not None):
             if (type(event), key) not in reported and (assumption is None or self._stands(assumption)):
                 reported.add((type(event), key))
+                if isinstance(event, StreamRace):
+                    functions = sum(
+                        isinstance(one, nodes.Function) for one in self.vm.enclosing(event.later.span)
+                    )
+                    event = replace(event, is_in_closure=functions > 1)
                 self.vm.facts.add(event)
                 for touch in (event.earlier, event.later) if isinstance(event, Hazard) else ():
                     self.places.update((touch.span, *touch.via))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import replace
 
-from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.timeline import MAIN, Current, Kind
 from gpulint.analysis.domains.ordering.work import Operations
 from gpulint.analysis.model import classes
+from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.guards import as_value
@@ -77,7 +78,7 @@ class Indirect(HazardTracker):
         return self.vm.uses(function.node, "non_blocking= .record_stream")
 
     def called(self, call: Call, result: Value) -> Value:
-        name, thread = last_name(call), call.receiver
+        name, thread = call.last_name, call.receiver
         if call.name == "builtins.isinstance" and len(call.arguments) == 2:
             return self._kind_of_container(call) or result
         if name in listed("autograd", "hooks") and call.arguments:
@@ -118,12 +119,12 @@ class Indirect(HazardTracker):
     def _pack(self, pack: Value, call: Call) -> None:
         """Autograd gives the hook an activation, drops it, and goes on to allocate the next."""
         if isinstance(pack, Function | Partial):
-            vm, mark = self.vm, self.vm.store.mark()
-            saved, following = (Tensor(on_gpu(call.span), vm.storage(call.span), SOME) for _ in range(2))
-            vm.tracker(Operations).compute(call.span, [], [], saved)
-            vm.call(pack, Call(call.span, [saved], node=call.node))
-            vm.tracker(Operations).compute(call.span, [], [], following)
-            vm.store.rewind(mark)
+            vm = self.vm
+            with rewound(vm):
+                saved, following = (Tensor(on_gpu(call.span), vm.storage(call.span), SOME) for _ in range(2))
+                vm.tracker(Operations).compute(call.span, [], [], saved)
+                vm.call(pack, Call(call.span, [saved], node=call.node))
+                vm.tracker(Operations).compute(call.span, [], [], following)
 
     def _in_thread(
         self, target: Value, arguments: list[Value], keywords: dict[str, Value], call: Call
@@ -147,7 +148,7 @@ class Indirect(HazardTracker):
             and any(work.lane is not MAIN or work.kind is Kind.COPY for work in left)
             and all(outer.passes == 1 for outer in self.vm.loops)
         ):
-            mark, loop.passes, clause = self.vm.store.mark(), 2, node.clauses[0]
-            self.vm.assign(clause.target, self.vm.element(loop.source, self.vm.span(clause.source)))
-            self.vm.evaluate(node.element)
-            self.vm.store.rewind(mark)
+            loop.passes, clause = 2, node.clauses[0]
+            with rewound(self.vm):
+                self.vm.assign(clause.target, self.vm.element(loop.source, self.vm.span(clause.source)))
+                self.vm.evaluate(node.element)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
+from gpulint.analysis.domains.ordering.base import listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import Buffer, end_of, storages_held
 from gpulint.analysis.domains.ordering.events import Act, FreedInUse, Touch
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
@@ -76,7 +76,7 @@ class Lifetimes(HazardTracker):
         return all(self.timeline.follows(lane, work) for work in self.timeline.queued() if work.lane is MAIN)
 
     def called(self, call: Call, result: Value) -> Value:
-        name = last_name(call)
+        name = call.last_name
         if name == "record_stream" and call.receiver:
             # Naming the stream that allocated a tensor tells the allocator nothing new.
             lane, made = lane_of(call.values()[-1] if call.values() else None), self._allocated

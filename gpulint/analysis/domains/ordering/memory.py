@@ -7,18 +7,18 @@ from copy import copy
 from dataclasses import replace
 from typing import cast
 
-from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import (
     PREFIX,
     WHOLE,
     Buffer,
     Each,
     attach,
-    detach,
     known_buffer,
     storages_held,
 )
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.store import Cells
 from gpulint.analysis.model.tracker import Tracker
@@ -143,7 +143,7 @@ class Memory(Tracker):
                 attach(result, self.subscript(buffer, call.arguments[1]))
         elif operation.row and operation.row.view and operation.inputs and not operation.written:
             for view in leaves(result):
-                self._view(operation.inputs[0], last_name(call), view, call)
+                self._view(operation.inputs[0], call.last_name, view, call)
         elif isinstance(result, Tensor) and _pins(call):
             self.pin(result.storage)
 
@@ -163,7 +163,7 @@ class Memory(Tracker):
             attach(result, buffer)
 
     def called(self, call: Call, result: Value) -> Value:
-        receiver, name = call.receiver, last_name(call)
+        receiver, name = call.receiver, call.last_name
         if name in ("numpy", "data_ptr") and receiver and (buffer := self.buffer(receiver, call.span)):
             self.tensors.add(buffer.storage)
             return noted(result, buffer)
@@ -172,8 +172,12 @@ class Memory(Tracker):
             self.models.update(dict.fromkeys(storages_held([result]), whole))
         if call.name in listed("views", "wrappers") or call.name == "builtins.int":
             return self._wrapped(call, result)
-        if isinstance(receiver, External) and name in listed("views", "arrays") and receiver.note(Buffer):
-            return noted(result, receiver.note(Buffer) or Buffer(self.vm.storage(call.span)))
+        if (
+            isinstance(receiver, External)
+            and name in listed("views", "arrays")
+            and (viewed := receiver.note(Buffer))
+        ):
+            return noted(result, viewed)
         if isinstance(receiver, Opaque) and isinstance(result, Opaque) and call.name == f".{name}":
             self._method_of_unknown(receiver, name, result, call)
         elif isinstance(receiver, Mapping) and name in ("get", "pop") and call.arguments:
@@ -201,7 +205,7 @@ class Memory(Tracker):
         elif name == "pin_memory":
             self.pin(self.fresh(result, call.span).storage)
         else:
-            detach(result, Buffer)
+            without(result, Buffer)
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         if isinstance(owner, Instance):
@@ -210,7 +214,7 @@ class Memory(Tracker):
                 attach(result, known_buffer(result) or buffer)
         elif isinstance(owner, External):
             if result.notes is owner.notes and owner.notes and name not in listed("views", "arrays"):
-                detach(result, Buffer)
+                without(result, Buffer)
         elif isinstance(result, Tensor | Opaque) and isinstance(owner, Tensor | Opaque):
             is_own = isinstance(owner, Tensor) or (isinstance(result, Opaque) and result.owner is not None)
             if is_own and (buffer := self.buffer(owner, span) if name == "grad" else known_buffer(owner)):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpulint.analysis.domains.ordering.base import last_name, listed
-from gpulint.analysis.domains.ordering.buffers import Buffer, attach, detach, held
+from gpulint.analysis.domains.ordering.base import listed
+from gpulint.analysis.domains.ordering.buffers import Buffer, attach, held
 from gpulint.analysis.domains.ordering.events import Mistimed
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
 from gpulint.analysis.domains.ordering.syntax import is_a_statement
@@ -14,6 +14,7 @@ from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNSURE, Curre
 from gpulint.analysis.model.frames import DEEPEST_CALL
 from gpulint.analysis.model.guards import guard_of
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.values import (
     Call,
     Constant,
@@ -111,12 +112,12 @@ class Streams(HazardTracker):
         return None
 
     def called(self, call: Call, result: Value) -> Value:
-        name, receiver = last_name(call), call.receiver
+        name, receiver = call.last_name, call.receiver
         if name in self._functions and self._is_stream_module(call):
             return self._functions[name](call, result)
         if name == "record_event":
             result = noted(result, Event(frozenset({call})))
-            detach(result, Stream)
+            without(result, Stream)
             for event in result, *call.values():
                 self._record(event, lane_of(receiver), call)
         elif name in self._methods and not call.name.startswith(_OTHER_HARDWARE):
@@ -127,7 +128,7 @@ class Streams(HazardTracker):
 
     def escaped(self, call: Call) -> None:
         """Code that is not followed may wait, if it is given the means or its name says so."""
-        name = last_name(call)
+        name = call.last_name
         if name in self._methods or name in self._functions or name in _ORDER_NOTHING:
             return
         if name in listed("calls", "keeping") or call.name.startswith(("builtins.", "ctypes.", "asyncio.")):
@@ -185,7 +186,7 @@ class Streams(HazardTracker):
                 target.name
                 for node in nodes.walk(body, nodes.Statement)
                 if isinstance(node, nodes.Assign) and isinstance(node.value, nodes.Call)
-                if getattr(node.value.callee, "name", "") == "Stream"
+                if nodes.last_name(node.value.callee) == "Stream"
                 for target in node.targets
                 if isinstance(target, nodes.Attribute)
             }
@@ -289,9 +290,9 @@ class Streams(HazardTracker):
 
     def _synchronize(self, owner: Value, call: Call) -> None:
         stream = owner.note(Stream)
-        if last_name(call) == "query" and is_a_statement(self.vm, call):
+        if call.last_name == "query" and is_a_statement(self.vm, call):
             return
-        if last_name(call) == "synchronize" or stream or isinstance(owner, Opaque) or owner.note(Event):
+        if call.last_name == "synchronize" or stream or isinstance(owner, Opaque) or owner.note(Event):
             points = self.timeline.now(stream.lane) if stream else self._points(owner)
             self.timeline.host_wait(points, explicit=True)
 

@@ -6,7 +6,6 @@ other uses, which hold on every path.
 
 from __future__ import annotations
 
-from gpulint.analysis.domains.ordering.base import last_name
 from gpulint.analysis.domains.ordering.collectives import Collectives, Handle
 from gpulint.analysis.domains.ordering.events import IgnoredEvent, IgnoredHandle, NeverAwaited
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
@@ -128,5 +127,5 @@ class Unawaited(HazardTracker):
 
 
 def _records(maker: Call, uses: list[Use] | None) -> list[Span]:
-    made = [maker.span] if last_name(maker) == "record_event" else []
+    made = [maker.span] if maker.last_name == "record_event" else []
     return made + [use.span for use in uses or () if use.kind in _RECORDS]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.syntax import function_at, statement_at
@@ -93,7 +93,7 @@ class UnfollowedCalls(HazardTracker):
 
 def _may_compute(call: Call) -> bool:
     """Rather than keep, describe or move its arguments, or hand back the means to wait."""
-    name = last_name(call)
+    name = call.last_name
     return not (
         call.name.partition(".")[0] in _MODELLED
         or name in listed("calls", "idle")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from gpulint.analysis.domains.ordering.base import last_name, listed, runs_a_model
+from gpulint.analysis.domains.ordering.base import listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, known_buffer
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.syntax import is_a_statement, is_in_place, statement_at, written_with
@@ -54,7 +54,7 @@ class Untyped(HazardTracker):
         return self.vm.tracker(Operations)
 
     def called(self, call: Call, result: Value) -> Value:
-        receiver, name = call.receiver, last_name(call)
+        receiver, name = call.receiver, call.last_name
         if call.name.startswith((METHOD, "cupy.", "numba.")) or name == "save_for_backward":
             return result
         if call.name in knowledge.operations() or call.name in knowledge.factories():
@@ -126,7 +126,7 @@ class Untyped(HazardTracker):
             self._tentative([receiver], result, call.span)
 
     def _module_moved(self, call: Call) -> None:
-        change = transfers.conversion(self.vm, last_name(call), call.arguments, call)
+        change = transfers.conversion(self.vm, call.last_name, call.arguments, call)
         to_host = bool(change and change.device and change.device.is_host)
         if literal(call.keywords.get("non_blocking")) is True and (to_host or self.timeline.current.switch):
             work = Work(Kind.COPY if to_host else Kind.KERNEL, self.timeline.current.lane, call.span)
@@ -134,7 +134,7 @@ class Untyped(HazardTracker):
 
     def _uses_gradients(self, call: Call) -> bool:
         is_optimiser = call.name.startswith(("torch.optim.", "torch.amp.", "torch.cuda.amp.", "."))
-        steps = last_name(call) == "step" and is_optimiser and "lr_scheduler" not in call.name
+        steps = call.last_name == "step" and is_optimiser and "lr_scheduler" not in call.name
         return (steps and (call.name != ".step" or not call.values())) or call.name in listed(
             "calls", "gradients"
         )
@@ -185,7 +185,7 @@ class Untyped(HazardTracker):
         if call.name in listed("calls", "reading") or call.name == ".format":
             return True
         if call.name.startswith("."):
-            return last_name(call) in ("write", "send", "add_scalar", "add_image", "log", "info", "debug")
+            return call.last_name in ("write", "send", "add_scalar", "add_image", "log", "info", "debug")
         is_collective = call.name.rpartition(".")[0] in listed("distributed", "modules")
         return not (
             is_collective or call.name in listed("calls", "blind") or call.name in listed("views", "wrappers")

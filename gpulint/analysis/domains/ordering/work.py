@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.domains.ordering.base import last_name, listed
+from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, known_buffer, storages_held
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
@@ -13,7 +13,6 @@ from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.values import (
     Call,
     Constant,
-    DType,
     External,
     Opaque,
     Tensor,
@@ -31,7 +30,7 @@ _UNWRITTEN = ("empty", "empty_like", "new_empty", "empty_strided")
 
 class Operations(HazardTracker):
     def operated(self, operation: Operation) -> None:
-        call, row, name = operation.call, operation.row, last_name(operation.call)
+        call, row, name = operation.call, operation.row, operation.call.last_name
         inputs: list[Value] = [*operation.inputs]
         if operation.kind == "move":
             self.move(call, inputs[0], operation.result, operation.target)
@@ -62,7 +61,7 @@ class Operations(HazardTracker):
 
     def called(self, call: Call, result: Value) -> Value:
         """`backward` runs on the stream that made the loss."""
-        if self.hazards.shared_models and call.name.startswith("torch.optim.") and last_name(call) == "step":
+        if self.hazards.shared_models and call.name.startswith("torch.optim.") and call.last_name == "step":
             self._step(call)
         if not call.name.endswith(".backward") or not self.timeline.current.switch:
             return result
@@ -151,12 +150,12 @@ class Operations(HazardTracker):
         ):
             return
         sources = [one for value in call.arguments[:1] for one in leaves(value) if one.note(Buffer)]
-        is_data = last_name(call) in ("tensor", "as_tensor", "asarray", "new_tensor")
+        is_data = call.last_name in ("tensor", "as_tensor", "asarray", "new_tensor")
         if is_data and (arrays := [*filter(self.memory.is_host, [*operation.inputs, *sources])]):
             self.read(call.span, arrays)
         if self.memory.is_host(result):
             return
-        kind = Kind.ALLOCATION if last_name(call) in _UNWRITTEN else Kind.KERNEL
+        kind = Kind.ALLOCATION if call.last_name in _UNWRITTEN else Kind.KERNEL
         self.compute(call.span, [], [], result, kind=kind)
         if is_data:
             self.timeline.block()
@@ -189,7 +188,7 @@ class Operations(HazardTracker):
 
     def move(self, call: Call, source: Value, result: Value, target: Device | None) -> None:
         memory, buffer = self.memory, self.memory.buffer(source, call.span)
-        if last_name(call) == "pin_memory":  # only host memory can be pinned, whatever its source seemed
+        if call.last_name == "pin_memory":  # only host memory can be pinned, whatever its source seemed
             self.hazards.on_host(call.span, [buffer] if buffer else [])
             return
         if target is None:
@@ -277,6 +276,4 @@ class Operations(HazardTracker):
 def _non_blocking(call: Call) -> Value | None:
     """The flag of `to` and `cuda`, which may follow the device and the dtype without its name."""
     flags = (one for one in call.arguments if isinstance(one, Constant) and isinstance(one.value, bool))
-    return call.keywords.get("non_blocking") or next(
-        (one for one in flags if not isinstance(one, DType)), None
-    )
+    return call.keywords.get("non_blocking") or next(flags, None)

@@ -135,8 +135,7 @@ class Comparisons(Tracker):
 
 
 def _last_name(node: nodes.Node) -> str:
-    named = node.callee if isinstance(node, nodes.Call) else node
-    return named.name if isinstance(named, nodes.Name | nodes.Attribute) else ""
+    return nodes.last_name(node.callee if isinstance(node, nodes.Call) else node)
 
 
 def _operand(call: Call, position: int) -> Value | None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.model.notes import MustFact, set_note
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import Call, External, Fact, Scalar, Tensor, Value, leaves
+from gpulint.analysis.model.values import Call, Tensor, Value, leaves
 
 EXACT_UP_TO = 2048  # whole numbers, in TF32
 _FAR = 1e5  # an offset that is larger than any data to which it is added
@@ -18,16 +19,13 @@ _SAME_SIZE = frozenset({"abs", "neg", "max", "amax", "mean", "sum", "norm", "vec
 
 
 @dataclass(frozen=True)
-class Magnitude(Fact):
+class Magnitude(MustFact):
     top: float | None  # about the largest absolute value
     is_whole: bool = False
     counts: bool = False  # positions or indices, perhaps shifted
     is_ramp: bool = False  # counts that have been scaled
     are_rates: bool = False  # a geometric series, as rotary and sinusoidal embeddings use
     is_inverse: bool = False  # of a matrix with values of that size
-
-    def joined(self, other: Magnitude | None) -> Magnitude | None:
-        return self if self == other else None
 
     def exceeds(self, limit: float) -> bool:
         return self.top is not None and self.top > limit
@@ -40,13 +38,6 @@ class Magnitude(Fact):
 def number(value: Value | None) -> float | None:
     constant = usual_value(value)
     return abs(constant) if isinstance(constant, int | float) and abs(constant) < 1e100 else None
-
-
-def set_note(value: Value, kind: type[Fact], fact: Fact | None) -> None:
-    """On the fresh result of an operation, and on the tensors in it."""
-    for leaf in leaves(value):
-        if isinstance(leaf, Tensor | Scalar | External) and (fact or leaf.notes):
-            leaf.notes = (*(note for note in leaf.notes if type(note) is not kind), *([fact] if fact else []))
 
 
 class Magnitudes(Tracker):

@@ -117,9 +117,4 @@ def _is_hidden(work: Work, in_force: set[Span | None]) -> bool:
         return True
     if off.span in in_force or (off.span.path.endswith("conftest.py") and not on.by_library):
         return False
-    return (
-        on.by_library
-        or on.is_implied
-        or len(on.via) > len(off.via)
-        or (on.via == off.via and on.spelling != off.spelling)
-    )
+    return on.by_library or len(on.via) > len(off.via) or (on.via == off.via and on.spelling != off.spelling)

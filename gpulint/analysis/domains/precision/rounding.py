@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.precision.events import Work
-from gpulint.analysis.domains.precision.magnitudes import Magnitude, set_note
+from gpulint.analysis.domains.precision.magnitudes import Magnitude
 from gpulint.analysis.domains.precision.work import Tf32Work
-from gpulint.analysis.domains.switches.options import without
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import set_note, without
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (

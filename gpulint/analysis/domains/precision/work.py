@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.precision.events import Work
@@ -47,6 +48,7 @@ _AUTOCASTS = frozenset(
         "accelerate.Accelerator().autocast()",
     }
 )
+_listed = partial(knowledge.names, "precision", "dtypes")
 
 
 class Tf32Work(Tracker):
@@ -214,10 +216,6 @@ def _names_other_dtypes(project: Project, path: str) -> bool:
     )
     is_plain = all(isinstance(one, nodes.Attribute) and one.name in _listed("plain") for one in dtypes)
     return not is_plain or any(one in _listed("others") for one in syntax.features(module))
-
-
-def _listed(key: str) -> knowledge.Names:
-    return knowledge.names("precision", "dtypes", key)
 
 
 def _multiplies_matrices(name: str, call: Call, inputs: list[Tensor]) -> bool:

@@ -8,9 +8,8 @@ from gpulint.analysis.domains.shapes.benchmarking import spread_over
 from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import Shape, axis_at, integer, shape_of, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
-from gpulint.analysis.domains.switches.options import without
 from gpulint.analysis.model import classes
-from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.values import (
     Call,
     External,
@@ -56,20 +55,11 @@ class ByLength(Fact):
 
 
 class Batches(ShapeTracker):
-    def __init__(self, vm: Machine) -> None:
-        super().__init__(vm)
-        self._subclassed: dict[Value, Call] = {}  # the project's own loaders, with their `super().__init__`
-
     def called(self, call: Call, result: Value) -> Value:
-        receiver = call.receiver
-        if call.name == ".__init__" and isinstance(receiver, Instance) and receiver.of:
-            is_plain = not classes.member_of(self.vm, receiver.of, "__iter__")
-            if is_plain and _LOADER in classes.external_bases(self.vm, receiver.of):
-                self._subclassed[receiver] = call
         if call.name in ("builtins.max", "builtins.sorted", ".sort") and (longest := self._longest_by(call)):
             if call.name == "builtins.max":
                 return longest.marked(result)
-            ordered = receiver if call.name == ".sort" else result
+            ordered = call.receiver if call.name == ".sort" else result
             if isinstance(ordered, Sequence):
                 ordered.notes += (longest,)
         if call.name in knowledge.names("libraries", "wrappers", "placing"):
@@ -107,7 +97,11 @@ class Batches(ShapeTracker):
         return result
 
     def iterated(self, source: Value, element: Value, span: Span) -> Value:
-        if isinstance(source, Instance) and (made := self._subclassed.get(source)):
+        if (
+            isinstance(source, Instance)
+            and (made := self.steps.base_inits.get(source))
+            and self._is_loader(source)
+        ):
             given = {name: one for name, one in source.attributes.items() if name == "collate_fn"}
             whole = Call(
                 made.span, made.arguments, made.keywords | given, made.node, open_keywords=made.open_keywords
@@ -119,6 +113,15 @@ class Batches(ShapeTracker):
         batch = self.vm.element(prepared.loader, span)
         return (
             layers.scattered(batch, source.device) if varying_shape([batch]) else without(element, Prepared)
+        )
+
+    def _is_loader(self, instance: Instance) -> bool:
+        """A subclass that iterates as `DataLoader` does."""
+        cls = instance.of
+        return bool(
+            cls
+            and _LOADER in classes.external_bases(self.vm, cls)
+            and not classes.member_of(self.vm, cls, "__iter__")
         )
 
     def function_entered(self, function: Function, call: Call) -> None:

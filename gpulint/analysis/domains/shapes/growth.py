@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from gpulint.analysis.domains.precision.magnitudes import set_note
 from gpulint.analysis.domains.precision.rounding import Part
 from gpulint.analysis.domains.shapes.events import Cause, Source
 from gpulint.analysis.domains.shapes.notes import Extent, Shape, axis_at, integer, shape_of, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import set_note
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.values import Constant, Scalar, Storage, Tensor, Value, leaves
 from gpulint.source.python import nodes

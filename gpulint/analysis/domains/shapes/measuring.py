@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes.notes import Extent, Shape, integer, shape_of, varying_extent
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
-from gpulint.analysis.domains.switches.options import usual_value, without
+from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.values import (
     Call,
     Constant,

@@ -11,12 +11,13 @@ from gpulint.analysis.domains.shapes.notes import Extent, nested, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.launches import Launch, Launches
 from gpulint.analysis.domains.switches.networks import Network, Networks
-from gpulint.analysis.domains.switches.options import usual_value, without
+from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.domains.switches.roots import Roots, Start
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.values import (
     Call,
     External,
@@ -84,7 +85,7 @@ class Recompiling(ShapeTracker):
             shape = varying_shape(call.arguments[:1])
             self._marked.add(shape and shape.source)
         elif receiver and (compiled := receiver.note(Compiled)) and not isinstance(result, Instance | Tensor):
-            is_same = call.name.rpartition(".")[2] in _KEEPING - {"forward"}
+            is_same = call.last_name in _KEEPING - {"forward"}
             return noted(result, compiled) if is_same else without(result, Compiled)
         return result
 

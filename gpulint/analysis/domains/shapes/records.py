@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.domains.precision.magnitudes import set_note
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes.notes import LoadedField, words
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
+from gpulint.analysis.model.notes import set_note
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.values import Call, Constant, External, Opaque, Scalar, Value, leaves, noted
 from gpulint.source.text import Span

@@ -14,7 +14,7 @@ from gpulint.analysis.domains.shapes.tensors import TensorShapes
 from gpulint.analysis.domains.switches.networks import Networks
 from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.model.frames import Loop
-from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.values import (
     UNKNOWN,
     Call,
@@ -67,17 +67,10 @@ class Moved(Fact):
 def with_shape(value: Value, shape: Shape | None) -> Value:
     if shape:
         return noted(value, shape)
-    if value.note(Shape):
-        value = copy(value)
-        value.notes = tuple(note for note in value.notes if not isinstance(note, Shape))
-    return value
+    return without(copy(value), Shape) if value.note(Shape) else value
 
 
 class Samples(ShapeTracker):
-    def __init__(self, vm: Machine) -> None:
-        super().__init__(vm)
-        self._constructions: dict[Value, Call] = {}  # of project datasets that derive from a library's
-
     def called(self, call: Call, result: Value) -> Value:
         name, receiver = call.name, call.receiver
         if name == "torch.utils.data.default_collate":
@@ -255,11 +248,8 @@ class Samples(ShapeTracker):
         return sequence("tuple", [with_shape(item, None if made.open_keywords else shape), item])
 
     def _inherited(self, receiver: Instance, call: Call, result: Value) -> Value:
-        if call.name == ".__init__":
-            self._constructions[receiver] = call
-        elif call.name == ".__getitem__" and receiver.of and receiver in self._constructions:
+        if call.name == ".__getitem__" and receiver.of and (made := self.steps.base_inits.get(receiver)):
             for base in receiver.of.lineage or ():
-                made = self._constructions[receiver]
                 if isinstance(base, External) and (
                     one := self._sample(External(f"{base.name}()", made_by=made), call.span)
                 ):

@@ -13,7 +13,7 @@ from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry, Tracker
-from gpulint.analysis.model.values import UNKNOWN, Call, External, Function, Tensor, Value, leaves
+from gpulint.analysis.model.values import UNKNOWN, Call, External, Function, Instance, Tensor, Value, leaves
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -39,6 +39,7 @@ class Steps(ShapeTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.loaders: dict[Span, Call] = {}
+        self.base_inits: dict[Value, Call] = {}  # by instance: the `super().__init__` of a library's class
         self._unseen: list[Loop] = []  # the loop of the server or trainer that calls the present entry
         self.unconfirmed: set[Source] = (
             set()
@@ -59,6 +60,8 @@ class Steps(ShapeTracker):
     def called(self, call: Call, result: Value) -> Value:
         if call.name == "torch.utils.data.DataLoader":
             self.loaders[call.span] = call
+        elif call.name == ".__init__" and isinstance(call.receiver, Instance):
+            self.base_inits[call.receiver] = call
         return result
 
     def is_collating(self, span: Span) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence as Many
 from dataclasses import replace
 
-from gpulint.analysis.domains.precision.magnitudes import Magnitude, set_note
+from gpulint.analysis.domains.precision.magnitudes import Magnitude
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes import axes
 from gpulint.analysis.domains.shapes.events import Cause
@@ -27,6 +27,7 @@ from gpulint.analysis.domains.shapes.notes import (
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import set_note
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.values import (
     Call,

@@ -9,12 +9,12 @@ from typing import Any
 from gpulint.analysis.domains.switches.events import Conditions, Predicate
 from gpulint.analysis.domains.switches.options import Option, subject, usual_value
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import MustFact
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     UNKNOWN,
     Constant,
     External,
-    Fact,
     Opaque,
     Scalar,
     Value,
@@ -36,13 +36,10 @@ _ORDERS: dict[str, tuple[Any, bool]] = {
 
 
 @dataclass(frozen=True)
-class Choice(Fact):
+class Choice(MustFact):
     """The constants that a value can be, and when it is each."""
 
     cases: Cases
-
-    def joined(self, other: Choice | None) -> Choice | None:
-        return self if self == other else None
 
 
 def agree(first: Conditions, second: Conditions) -> bool:

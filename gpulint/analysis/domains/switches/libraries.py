@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from gpulint.analysis.domains.switches import table
-from gpulint.analysis.domains.switches.choices import ALWAYS, truths
+from gpulint.analysis.domains.switches.choices import truths
 from gpulint.analysis.domains.switches.events import Conditions, Setting
 from gpulint.analysis.domains.switches.table import LibraryRow
 from gpulint.analysis.domains.switches.writes import Switches, Variable, is_guess
@@ -53,7 +53,7 @@ class Libraries(Tracker):
                 for slot, on in (row.on if answer else row.off).items()
             }
 
-        switches.change([(written(answer, when), when or ALWAYS) for answer, when in truths(value)])
+        switches.change([(written(answer, when), when) for answer, when in truths(value)])
 
     def _pins(self, row: LibraryRow) -> bool:
         project = self.vm.project

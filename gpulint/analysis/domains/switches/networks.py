@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from gpulint.analysis.domains.switches.options import usual_value, without
+from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, SymbolKind, symbolic
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, External, Fact, Instance, Value, noted
 from gpulint.analysis.torch import modules, transfers
@@ -76,7 +77,7 @@ class Networks(Tracker):
         return result
 
     def _made(self, call: Call, switch: str, result: Value) -> Value:
-        rows, name = table("switches")["networks"], call.name.rpartition(".")[2]
+        rows, name = table("switches")["networks"], call.last_name
         if re.search(rows["not_models"], name):
             return result
         if call.name == rows["by_name"]:
@@ -91,7 +92,7 @@ class Networks(Tracker):
         )
 
     def _method(self, network: Network, call: Call, result: Value) -> Value:
-        method = call.name.rpartition(".")[2]
+        method = call.last_name
         if method == "children":  # as in `Sequential(*list(model.children())[:-2])`
             return noted(result, network)
         if method not in _MOVERS and method not in knowledge.names("layers", "methods", "chaining"):

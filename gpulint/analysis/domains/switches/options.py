@@ -12,6 +12,7 @@ from gpulint.analysis.model import strings
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
+from gpulint.analysis.model.notes import MustFact, without
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     NONE,
@@ -21,7 +22,6 @@ from gpulint.analysis.model.values import (
     Constant,
     DeviceValue,
     External,
-    Fact,
     Function,
     Mapping,
     Opaque,
@@ -43,23 +43,17 @@ _PICKS_HARDWARE = re.compile(r"(?i)(?:use_?|n_?|num_?)?(?:cuda|gpus?|devices?)(?
 
 
 @dataclass(frozen=True)
-class Option(Fact):
+class Option(MustFact):
     key: Hashable
     default: nodes.Literal
     entry: Span | None = None  # of the configuration file that gives it
 
-    def joined(self, other: Option | None) -> Option | None:
-        return self if self == other else None
-
 
 @dataclass(frozen=True)
-class Item(Fact):
+class Item(MustFact):
     """An entry of a configuration that was not read, and so the same at each look-up."""
 
     key: Hashable
-
-    def joined(self, other: Item | None) -> Item | None:
-        return self if self == other else None
 
 
 def subject(value: Value | None) -> Hashable:
@@ -81,19 +75,12 @@ def usual_value(value: Value | None) -> nodes.Literal:
     return option.default if option else literal(value)
 
 
-def without(value: Value, *kinds: type[Fact]) -> Value:
-    """Takes notes off a value that has just inherited them from its owner."""
-    if any(isinstance(note, kinds) for note in value.notes):
-        value.notes = tuple(note for note in value.notes if not isinstance(note, kinds))
-    return value
-
-
 def _taken_apart(text: Value, call: Call) -> Value | None:
     """The parts of a name are options too, and come from the same place."""
     option = text.note(Option)
     if not option or not isinstance(option.default, str) or call.keywords:
         return None
-    known = strings.folded(option.default, call.name.rpartition(".")[2], call.arguments)
+    known = strings.folded(option.default, call.last_name, call.arguments)
     if isinstance(known, list):
         return sequence("list", [Opaque(notes=(_derived(option, part),)) for part in known])
     return None if known is None else Opaque(notes=(_derived(option, known),))

@@ -8,6 +8,7 @@ from gpulint.analysis.domains.memory.offsets.contents import Contents, NotInt32
 from gpulint.analysis.domains.memory.offsets.events import BadOffsets, Flaw
 from gpulint.analysis.evidence.judge import Judge
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import set_note, without
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
@@ -53,7 +54,7 @@ class Offsets(Tracker):
             return
         if not isinstance(result, Tensor):
             return
-        name = call.name.rpartition(".")[2]
+        name = call.last_name
         stale = any(tensor.storage.made_at in self._changed for tensor in inputs)
         found: list[Fact | None] = [
             None if stale else self._contents(operation, name),
@@ -65,8 +66,7 @@ class Offsets(Tracker):
         site, stored = target.storage.made_at, contents.contents_of(operation.call.get(2))
         is_lengths = operation.call.name.endswith("__setitem__") and stored and stored.flaw is Flaw.LENGTHS
         if stored and is_lengths and _is_blank(target) and isinstance(operation.call.arguments[1], Slice):
-            others = (note for note in target.notes if not isinstance(note, Contents))
-            target.notes = (*others, Contents(Flaw.LENGTHS, stored.span, is_zero=True))
+            set_note(target, Contents, Contents(Flaw.LENGTHS, stored.span, is_zero=True))
         else:
             self._changed.add(site)
 
@@ -99,9 +99,7 @@ class Offsets(Tracker):
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         if operator in "+*" and not isinstance(result, Sequence):
             self._arithmetic[result] = operator, operands
-        if isinstance(result, External) and result.note(Contents):
-            result.notes = tuple(note for note in result.notes if not isinstance(note, Contents))
-        return result
+        return without(result, Contents) if isinstance(result, External) else result
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         if isinstance(value, Tensor) and value.notes and isinstance(owner, Instance):

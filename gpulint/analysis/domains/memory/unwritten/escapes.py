@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from gpulint.analysis.domains.custom_ops import kernels
 from gpulint.analysis.domains.memory.unwritten.allocations import Allocation
 from gpulint.analysis.domains.memory.unwritten.coverage import Selection, Shape, Write, Written
@@ -27,9 +29,7 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-
-def _listed(key: str) -> knowledge.Names:
-    return knowledge.names("unwritten", "calls", key)
+_listed = partial(knowledge.names, "unwritten", "calls")
 
 
 class UnwrittenEscapes(UnwrittenTracker):
@@ -90,7 +90,7 @@ class UnwrittenEscapes(UnwrittenTracker):
         self.memory.hand_over([*call.values(), *owner])
 
     def called(self, call: Call, result: Value) -> Value:
-        name, receiver = call.name.rpartition(".")[2], call.receiver
+        name, receiver = call.last_name, call.receiver
         if receiver and self.memory.cells and (named := self._initialiser(call)):
             for tensor in held([receiver], MOST_HELD):
                 made = self.memory.allocations.get(tensor.storage) if isinstance(tensor, Tensor) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from gpulint.analysis.domains.memory.unwritten import coverage
 from gpulint.analysis.domains.memory.unwritten.allocations import allocation_of
@@ -10,14 +11,13 @@ from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Se
 from gpulint.analysis.domains.memory.unwritten.state import Taint, UnwrittenTracker
 from gpulint.analysis.domains.ordering.buffers import end_of
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import Call, Constant, Scalar, Sequence, Tensor, Value, leaves, literal
 from gpulint.knowledge import torch as knowledge
 
-
-def _listed(key: str) -> knowledge.Names:
-    return knowledge.names("unwritten", "operations", key)
+_listed = partial(knowledge.names, "unwritten", "operations")
 
 
 class UnwrittenOperations(UnwrittenTracker):
@@ -34,7 +34,7 @@ class UnwrittenOperations(UnwrittenTracker):
         return result
 
     def operated(self, operation: Operation) -> None:
-        memory, result, name = self.memory, operation.result, operation.call.name.rpartition(".")[2]
+        memory, result, name = self.memory, operation.result, operation.call.last_name
         if operation.kind == "create":
             made = allocation_of(self.vm, operation.call, memory.run)
             is_data = name[:1].isupper() and not self._sized.isdisjoint(operation.call.arguments)
@@ -98,7 +98,7 @@ class UnwrittenOperations(UnwrittenTracker):
         for tensor in () if regrows or name in _listed("selecting") else _inputs_read(operation, name):
             self._use(tensor, operation, name)
         if target and (name == "masked_fill_" or operation.kind == "store"):
-            target.notes = tuple(note for note in target.notes if not isinstance(note, Taint))
+            without(target, Taint)
         if target:
             self.memory.write(target, self._written_parts(operation, target, name), call.span)
 

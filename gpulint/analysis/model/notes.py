@@ -1,0 +1,30 @@
+"""Changes the notes of a value in place, and so for all who hold it. `values.noted` makes a copy instead."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from gpulint.analysis.model.values import External, Fact, Scalar, Tensor, Value, leaves
+
+F = TypeVar("F", bound=Fact)
+
+
+class MustFact(Fact):
+    """Where paths meet, it holds only if it is the same on both."""
+
+    def joined(self: F, other: F | None) -> F | None:
+        return self if self == other else None
+
+
+def without(value: Value, *kinds: type[Fact]) -> Value:
+    """For a new value, such as one that has just inherited the notes of its owner."""
+    if any(isinstance(note, kinds) for note in value.notes):
+        value.notes = tuple(note for note in value.notes if not isinstance(note, kinds))
+    return value
+
+
+def set_note(value: Value, kind: type[Fact], fact: Fact | None) -> None:
+    """On the new result of an operation, or on the tensors in it. `None` removes the note."""
+    for leaf in leaves(value):
+        if isinstance(leaf, Tensor | Scalar | External) and (fact or leaf.notes):
+            leaf.notes = (*(note for note in leaf.notes if type(note) is not kind), *([fact] if fact else []))
