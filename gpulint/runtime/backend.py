@@ -16,7 +16,7 @@ class Backend(Protocol):
     def call(self, call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         """Makes a call from Python into torch."""
 
-    def shortcut(self, func: Function) -> Function | None:
+    def fast_path(self, func: Function) -> Function | None:
         """A quicker way to make such a call. Given `func, args, kwargs`, it may return `NotImplemented`."""
 
     def backward(self, outputs: Any) -> AbstractContextManager[object]:

@@ -68,7 +68,7 @@ class Cuda:
         elif "CUDA error" in message:
             journal.write("cuda-error", message=message, stack=[site.span() for site in sites.stack()])
 
-    def shortcut(self, func: Function) -> Function | None:
+    def fast_path(self, func: Function) -> Function | None:
         return None
 
     def backward(self, outputs: Any) -> AbstractContextManager[object]:

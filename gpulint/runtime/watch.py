@@ -79,7 +79,7 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, backend: Backend) -> None:
         super().__init__()
         self.backend = backend
-        self._shortcuts: dict[Any, Any] = {}
+        self._fast_paths: dict[Any, Any] = {}
 
     def __torch_function__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
@@ -88,15 +88,15 @@ class _Calls(TorchFunctionMode):  # type: ignore[misc]
             if kind is not torch.Tensor and _has_handler(kind) and torch._C._is_torch_function_enabled():
                 return NotImplemented
         try:
-            shortcut = self._shortcuts[func]
+            fast_path = self._fast_paths[func]
         except KeyError:
-            shortcut = _METADATA if _name_of(func) in _METADATA else self.backend.shortcut(func)
-            if shortcut is not _METADATA and "GPU306" in journal.settings.codes:
-                shortcut = None  # Its probe must see every op.
-            self._shortcuts[func] = shortcut
-        if shortcut is _METADATA:
+            fast_path = _METADATA if _name_of(func) in _METADATA else self.backend.fast_path(func)
+            if fast_path is not _METADATA and "GPU306" in journal.settings.codes:
+                fast_path = None  # Its probe must see every op.
+            self._fast_paths[func] = fast_path
+        if fast_path is _METADATA:
             return func(*args, **kwargs) if kwargs else func(*args)
-        if shortcut and (result := shortcut(func, args, kwargs)) is not NotImplemented:
+        if fast_path and (result := fast_path(func, args, kwargs)) is not NotImplemented:
             return result
         if thread.paused_mode is None:
             return self._watch(func, args, kwargs)

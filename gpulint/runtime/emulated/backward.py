@@ -12,7 +12,7 @@ from .. import journal, sites, timeline
 from ..ops import Step
 from ..sites import Site
 from ..state import HOST, UNKNOWN, block_of, tensors_in, thread
-from . import driver, shortcuts, streams
+from . import driver, fast_path, streams
 
 _crossed = False  # a gradient may have to change device, or be rounded
 _last_pass: tuple[int, int, Site | None] | None = None  # the stream, tick and site of an unwatched one
@@ -50,14 +50,14 @@ def running(outputs: Any) -> Iterator[None]:
         found = {block_of(tensor).device for tensor in tensors_in(outputs)}
     device = found.pop() if len(found) == 1 else UNKNOWN
     plain = (
-        shortcuts.are_allowed()
+        fast_path.is_allowed()
         and device != UNKNOWN
         and not (_crossed or timeline.concurrent or driver.forked)
     )
     mode = torch._C._get_dispatch_stack_at(0) if plain and torch._C._len_torch_dispatch_stack() == 1 else None
     before = thread.unseen, thread.paused_mode
     if not hasattr(mode, "is_gpulints"):
-        # Autograd has saved tensors that were made inside shortcuts.
+        # Autograd has saved tensors that were made on the fast path.
         thread.unseen, mode = UNKNOWN if timeline.used else HOST, None
     else:
         thread.unseen, thread.paused_mode = device, torch._C._pop_torch_dispatch_stack(None)

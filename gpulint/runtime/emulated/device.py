@@ -18,12 +18,12 @@ from . import (
     backward,
     capture,
     driver,
+    fast_path,
     kernels,
     legacy,
     libraries,
     nccl,
     placement,
-    shortcuts,
     storage,
     streams,
 )
@@ -256,12 +256,12 @@ _SPECIAL: dict[str, Function] = {
 
 class Emulated:
     name = "emulated"
-    shortcut = staticmethod(shortcuts.for_function)
+    fast_path = staticmethod(fast_path.for_function)
     backward = staticmethod(backward.running)
 
     def __init__(self) -> None:
         self._factories = _device_constructors()
-        for part in (api, graphs, driver, kernels, legacy, libraries, nccl, shortcuts, storage):
+        for part in (api, graphs, driver, kernels, legacy, libraries, nccl, fast_path, storage):
             part.install()
 
     def call(self, call: Call, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:

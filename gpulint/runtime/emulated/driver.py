@@ -55,7 +55,7 @@ def refusing(what: str) -> Function:
 def _after_fork() -> None:
     global forked
     if (started or timeline.used) and not journal.settings.synthesised:  # Its search forks for each trial.
-        forked = timeline.concurrent = True  # No shortcut may pass `use` by.
+        forked = timeline.concurrent = True  # The fast path would skip `use`.
 
 
 def install() -> None:

@@ -108,7 +108,7 @@ def _overlap(first: Extent, second: Extent) -> bool:
 
 
 def _catch_up(block: Block) -> None:
-    """Spells out the uses that shortcuts only noted, now that something may race with them."""
+    """Spells out the uses that the fast path only noted, now that something may race with them."""
     whole = Extent(0, (block.size,), (1,), 1, 1)
     read = Extent(*block.part_read) if block.part_read else whole
     for noted, written, extent in ((block.last_write, True, whole), (block.last_read, False, read)):
