@@ -49,7 +49,7 @@ class Block:
     last_read: tuple[int, int, Site | None] | None = None
     last_write: tuple[int, int, Site | None] | None = None
     part_read: Any = None  # the extent of `last_read`, as a plain tuple, unless it was all of it
-    size = 0  # in bytes, once a fast_path has needed it
+    size = 0  # in bytes, once the fast path has needed it
     loan: Any = None
     written_at = 0
     depends_on = 0  # the newest launch that it needs, among those before the last read of a scalar

@@ -40,7 +40,7 @@ def calls_to(group: Sequence[NativeEvent]) -> tuple[Span, ...]:
     return tuple(call.use for event in group for call in reversed(event.callers))
 
 
-def rewrite(mends: Sequence[Insertion | None]) -> Rewrite | None:
+def rewrite(fixes: Sequence[Insertion | None]) -> Rewrite | None:
     """Mends all of a group or none of it."""
-    edits = tuple(dict.fromkeys(Label(*mend) for mend in mends if mend))
-    return Rewrite(edits, safe=False) if all(mends) else None
+    edits = tuple(dict.fromkeys(Label(*fix) for fix in fixes if fix))
+    return Rewrite(edits, safe=False) if all(fixes) else None

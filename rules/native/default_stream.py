@@ -31,7 +31,7 @@ def native_default_stream(facts: Facts) -> Iterator[Diagnostic]:
         event = group[0]
         wanted = "PyTorch's current stream" if event.torch else "the caller's stream"
         when = " when that is a side stream" if event.stream == "default" and event.torch else ""
-        stream = event.offered or ("at::cuda::getCurrentCUDAStream()" if event.torch else "stream")
+        stream = event.callers_stream or ("at::cuda::getCurrentCUDAStream()" if event.torch else "stream")
         remedy = _REMEDIES[event.form].format(stream=stream)
         yield Diagnostic(
             f"{event.what} runs on {_STREAMS[event.stream]}, not on {wanted}, "
@@ -50,6 +50,6 @@ def native_default_stream(facts: Facts) -> Iterator[Diagnostic]:
             remedy + (", or make each stream wait for the other" if event.stream == "private" else ""),
             via=calls_to(group),
             grade=latent("if a caller uses another stream") if event.harmless else PROVED,
-            rewrite=rewrite([each.mend for each in group]),
+            rewrite=rewrite([each.fix for each in group]),
             occurrences=occurrences(group),
         )

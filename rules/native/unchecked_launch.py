@@ -40,6 +40,6 @@ def native_unchecked_launch(facts: Facts) -> Iterator[Diagnostic]:
             remedy,
             via=calls_to(group),
             grade=latent("if the launch can fail") if event.harmless else PROVED,
-            rewrite=rewrite([each.mend for each in group]),
+            rewrite=rewrite([each.fix for each in group]),
             occurrences=occurrences(group),
         )

@@ -68,7 +68,7 @@ def tf32_exposure(facts: Facts) -> Iterator[Diagnostic]:
             needs,
             *outermost(work.via, "leads to the work in TF32"),
             *setting_labels(work.setting, "turns TF32 on"),
-            *setting_labels(work.half_off, f"does not reach {_wording.KINDS[work.switch]}"),
+            *setting_labels(work.partly_off, f"does not reach {_wording.KINDS[work.switch]}"),
             *setting_labels(work.setting.undoes, "this is overwritten"),
         ]
         if work.name == "cdist":

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.precision.events import LeftOn, Undone
+from gpulint.analysis.domains.precision.events import LeftOn, TurnedBackOn
 from gpulint.analysis.domains.switches.events import BadValue, DisablesCudnn, Misspelt, NoEffect, RaisingRead
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
@@ -70,7 +70,7 @@ def _unmet_requests(facts: Facts) -> Iterator[Diagnostic]:
             f"also set `{_wording.turning_off(facts, work)}`{' in the worker' * request.in_parent}",
             request.via,
         )
-    for undone in facts.of(Undone):
+    for undone in facts.of(TurnedBackOn):
         request, work = undone.switch, undone.work
         assert request.span
         at = Label(request.span, "turns TF32 off")

@@ -26,5 +26,5 @@ def tf32_triton(facts: Facts) -> Iterator[Diagnostic]:
             'pass `input_precision="ieee"`, or `"tf32"` to say that three digits are enough',
             dot.via,
             Rewrite((Label(end, ', input_precision="ieee"'),), safe=False),
-            grade=latent("if all its digits are needed") if dot.is_only_admitted else PROVED,
+            grade=latent("if all its digits are needed") if dot.is_only_possible else PROVED,
         )

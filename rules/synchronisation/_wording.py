@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.domains.ordering.events import Act, Hazard, Touch
+from gpulint.analysis.domains.ordering.events import Access, AccessKind, Hazard
 from gpulint.analysis.facts import Facts
 from gpulint.rule import Diagnostic, Label, Rewrite
 from gpulint.source.python import nodes, syntax
@@ -10,11 +10,11 @@ from gpulint.source.python.modules import lowered
 from gpulint.source.text import Span
 
 DONE = {
-    Act.READS: "read",
-    Act.WRITES: "written",
-    Act.HANDS_OVER: "handed over",
-    Act.ALLOCATES: "allocated",
-    Act.CALLS: "made by the caller",
+    AccessKind.READS: "read",
+    AccessKind.WRITES: "written",
+    AccessKind.HANDS_OVER: "handed over",
+    AccessKind.ALLOCATES: "allocated",
+    AccessKind.CALLS: "made by the caller",
 }
 
 
@@ -22,8 +22,8 @@ def callee(facts: Facts, span: Span) -> str:
     return facts.text(span).partition("(")[0]
 
 
-def stream(touch: Touch) -> str:
-    return "a side stream" if touch.switch else "the main stream"
+def stream(access: Access) -> str:
+    return "a side stream" if access.switch else "the main stream"
 
 
 def diagnostic(
@@ -31,14 +31,14 @@ def diagnostic(
 ) -> Diagnostic:
     """Adds the places that lead to each use, and those that chose its stream."""
     related = {other.span: other}
-    for touch, peer in (event.earlier, event.later), (event.later, event.earlier):
-        own_calls = [span for span in touch.via if span not in peer.via]
+    for access, peer in (event.earlier, event.later), (event.later, event.earlier):
+        own_calls = [span for span in access.via if span not in peer.via]
         if own_calls:
-            related.setdefault(own_calls[-1], Label(own_calls[-1], f"{DONE[touch.act]} in this call"))
-        if touch.switch:
-            related.setdefault(touch.switch, Label(touch.switch, "the side stream becomes current"))
-        if touch.op and touch.op.launch and touch.op.stream != "current":
-            related.setdefault(touch.op.launch, Label(touch.op.launch, "launched here"))
+            related.setdefault(own_calls[-1], Label(own_calls[-1], f"{DONE[access.act]} in this call"))
+        if access.switch:
+            related.setdefault(access.switch, Label(access.switch, "the side stream becomes current"))
+        if access.op and access.op.launch and access.op.stream != "current":
+            related.setdefault(access.op.launch, Label(access.op.launch, "launched here"))
     related.pop(at.span, None)
     via = (*event.later.via, *event.earlier.via)
     return Diagnostic(message, at, tuple(related.values()), advice, via, rewrite)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.ordering.events import Act, BusyBuffer, IgnoredHandle
+from gpulint.analysis.domains.ordering.events import AccessKind, BusyBuffer, IgnoredHandle
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
@@ -16,14 +16,14 @@ def async_collective(facts: Facts) -> Iterator[Diagnostic]:
         earlier, later = event.earlier, event.later
         name, done = _wording.callee(facts, earlier.span), _wording.DONE[later.act]
         started = Label(earlier.span, "returns before it is done")
-        if later.act is Act.HANDS_OVER:
+        if later.act is AccessKind.HANDS_OVER:
             message = f"nothing waits for `{name}`: its output can silently be used before it has arrived"
             advice = "call `wait()` on its handle, or return the handle too"
             yield _wording.diagnostic(
                 event, message, started, Label(later.span, "no wait up to here"), advice
             )
             continue
-        role = "input" if earlier.act is Act.READS else "output"
+        role = "input" if earlier.act is AccessKind.READS else "output"
         yield _wording.diagnostic(
             event,
             f"the {role} of `{name}` is {done} before `wait()`: results can be silently wrong",

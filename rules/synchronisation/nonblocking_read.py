@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.ordering.events import Act, CopyInFlight
+from gpulint.analysis.domains.ordering.events import AccessKind, CopyInFlight
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
@@ -14,7 +14,7 @@ from . import _wording
 def nonblocking_read(facts: Facts) -> Iterator[Diagnostic]:
     for event in facts.of(CopyInFlight):
         done = _wording.DONE[event.later.act]
-        if event.earlier.act is Act.READS:
+        if event.earlier.act is AccessKind.READS:
             fault = "may still be reading it: the GPU can silently get the new values"
         else:
             fault = "may still be filling it: the host can silently see old values"

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpulint.analysis.domains.ordering.events import Act, FreedInUse, IgnoredEvent, StreamRace
+from gpulint.analysis.domains.ordering.events import AccessKind, FreedInUse, IgnoredEvent, StreamRace
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
@@ -31,8 +31,10 @@ def stream_race(facts: Facts) -> Iterator[Diagnostic]:
 def _race(facts: Facts, event: StreamRace) -> Diagnostic:
     earlier, later, rewrite = event.earlier, event.later, None
     other = "another side stream" if earlier.switch and later.switch else _wording.stream(earlier)
-    doing = {Act.READS: "reading it", Act.ALLOCATES: "using its memory"}.get(earlier.act, "writing it")
-    place = "" if later.act is Act.HANDS_OVER else f" on {_wording.stream(later)}"
+    doing = {AccessKind.READS: "reading it", AccessKind.ALLOCATES: "using its memory"}.get(
+        earlier.act, "writing it"
+    )
+    place = "" if later.act is AccessKind.HANDS_OVER else f" on {_wording.stream(later)}"
     message = (
         f"a tensor is {_wording.DONE[later.act]}{place} while {other} may still be {doing}: "
         "results can be silently wrong"
@@ -67,7 +69,7 @@ def _name(facts: Facts, switch: Span | None) -> str | None:
 def _freed(event: FreedInUse) -> Diagnostic:
     used = event.used
     related = [Label(event.allocated, "allocated on one stream")]
-    if event.recorded_in_vain:
+    if event.names_own_stream:
         return Diagnostic(
             "`record_stream` is given the stream that allocated the tensor, so it protects nothing: "
             "the memory can be given out again while its consumer still uses it",

@@ -39,15 +39,15 @@ def unsynced_custom_op(facts: Facts) -> Iterator[Diagnostic]:
             _REMEDIES[op.runtime],
         )
     for uncaptured in facts.of(UncapturedOp):
-        touch = uncaptured.touch
-        if touch.op:
-            launches = [Label(touch.op.launch, "launched here")] if touch.op.launch else []
+        access = uncaptured.access
+        if access.op:
+            launches = [Label(access.op.launch, "launched here")] if access.op.launch else []
             yield Diagnostic(
-                f"{_subject(touch.op)} during a graph capture: the capture fails, or replays leave it out",
-                Label(touch.span, "not on the capturing stream"),
+                f"{_subject(access.op)} during a graph capture: the capture fails, or replays leave it out",
+                Label(access.span, "not on the capturing stream"),
                 (Label(uncaptured.capture, "captures on a side stream"), *launches),
-                _REMEDIES[touch.op.runtime],
-                touch.via,
+                _REMEDIES[access.op.runtime],
+                access.via,
             )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.model.kernel_events import LargeArgument, NarrowOffset
 from gpulint.analysis.native.events import Event, NativeEvent, OffStreamWork, UncheckedLaunch, UnguardedWork
-from gpulint.analysis.native.python_use import is_called_under_guard, is_needless
+from gpulint.analysis.native.python_use import is_called_under_guard, is_harmless
 from gpulint.source.project import Project
 from gpulint.source.search import matches
 from gpulint.source.text import NATIVE_SUFFIXES, LimitError
@@ -35,7 +35,7 @@ def analyse_native(facts: Facts) -> None:
             weighed = (
                 isinstance(event, OffStreamWork | UncheckedLaunch | UnguardedWork) and not event.harmless
             )
-            facts.add(replace(event, harmless=True) if weighed and is_needless(facts, event) else event)
+            facts.add(replace(event, harmless=True) if weighed and is_harmless(facts, event) else event)
     for given in facts.of(LargeArgument):
         for overflow in _overflows(project, path, given):
             facts.add(overflow)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gpulint.analysis.native.program import Program
 from gpulint.analysis.native.stream_use import Stream, StreamUse
 from gpulint.analysis.native.streams import Work, off_stream
-from gpulint.analysis.native.values import Kind, Thing, options
+from gpulint.analysis.native.values import Kind, Object, options
 from gpulint.source.native.inline import inline_extensions
 from gpulint.source.native.unit import Function, Unit
 from gpulint.source.project import Project
@@ -69,7 +69,7 @@ def _use(program: Program, function: Function) -> StreamUse:
     stream = _stream(work, outcome.arguments)
     return StreamUse(
         stream,
-        work.spot.site().use,
+        work.point.site().use,
         waits_before=stream == "current" or work.ordered_before,
         ordered_after=stream == "current" or work.ordered_after,
         synchronises=work.host_waits,
@@ -80,6 +80,6 @@ def _use(program: Program, function: Function) -> StreamUse:
 def _stream(work: Work, arguments: Sequence[object]) -> Stream:
     if stream := off_stream(work.stream):
         return "default" if stream.kind is Kind.DEFAULT_STREAM else "private"
-    if all(isinstance(each, Thing) and each.kind is Kind.CURRENT_STREAM for each in options(work.stream)):
+    if all(isinstance(each, Object) and each.kind is Kind.CURRENT_STREAM for each in options(work.stream)):
         return "current"
     return "argument" if work.stream in arguments else "unknown"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from gpulint.analysis.native.context import Context, Frame, merge
-from gpulint.analysis.native.foreign import forget, unknown_code
+from gpulint.analysis.native.external_calls import forget, unknown_code
 from gpulint.analysis.native.library import Call
 from gpulint.analysis.native.names import canonical, is_stream_type, library_function
 from gpulint.analysis.native.statements import Statements
@@ -16,12 +16,12 @@ from gpulint.analysis.native.values import (
     Address,
     Closure,
     Kind,
-    Thing,
+    Object,
     Value,
     Variable,
-    either,
     is_kind,
-    things,
+    join,
+    objects,
 )
 from gpulint.source.native.nodes import Node, named_type
 from gpulint.source.native.unit import Function, Scope, Unit
@@ -52,9 +52,9 @@ class Calls(Statements):
         context.state = merge([context.state, *(state for _, state in frame.returns)])
         for location in frame.owned:
             context.state.store.pop(location, None)
-        return either(value for value, _ in frame.returns)
+        return join(value for value, _ in frame.returns)
 
-    def _initialise_members(self, this: Thing, constructor: Function) -> None:
+    def _initialise_members(self, this: Object, constructor: Function) -> None:
         for name, given in constructor.initialisers.items():
             if field := self.symbols.field(constructor.scope.owner, name, constructor.unit):
                 value = self.construct(field[1].type, given.children, given)
@@ -76,7 +76,7 @@ class Calls(Statements):
         return value
 
     def call_operator(self, receiver: Value, name: str, node: Node) -> tuple[Value] | None:
-        if not (isinstance(receiver, Thing) and receiver.kind is Kind.OPAQUE and receiver.type.name):
+        if not (isinstance(receiver, Object) and receiver.kind is Kind.OPAQUE and receiver.type.name):
             return None
         found = self.symbols.methods(receiver.type.name, name, self.context.unit)
         if not found or receiver.type.pointer:
@@ -84,7 +84,7 @@ class Calls(Statements):
         return (self._enter(found[0], [None] * len(found[0].parameters), node, receiver),)
 
     def _call_project(
-        self, found: list[Function], nodes: Sequence[Node], node: Node, this: Thing | None
+        self, found: list[Function], nodes: Sequence[Node], node: Node, this: Object | None
     ) -> Value:
         running = [frame.function for frame in self.context.frames]
         candidates = [f for f in found if f not in running and not f.kernel and self._fits(f, len(nodes))]
@@ -99,13 +99,15 @@ class Calls(Statements):
             candidates = [f for f, score in zip(candidates, scores, strict=True) if score == max(scores)]
         if not candidates:
             return self._not_followed(found[0].name, arguments, node)
-        earlier = self.context.state.flights
+        earlier = self.context.state.in_flight
         value = self.alternatives(
             [partial(self._enter, f, arguments, node, this) for f in candidates[:MAX_OVERLOADS]]
         )
         if len(candidates) > 1:
             # What follows may go with another of the overloads, as in code for both CPU and GPU.
-            self.context.state.flights = tuple(each for each in self.context.state.flights if each in earlier)
+            self.context.state.in_flight = tuple(
+                each for each in self.context.state.in_flight if each in earlier
+            )
         return value
 
     def _fits(self, function: Function, count: int) -> bool:
@@ -120,7 +122,7 @@ class Calls(Statements):
         """How many arguments are plainly of their parameter's type."""
         values = [self.context.peek(a.location) if isinstance(a, Variable) else a for a in arguments]
         return sum(
-            any(thing.type.name == parameter.type.name for thing in things(value))
+            any(obj.type.name == parameter.type.name for obj in objects(value))
             or (is_kind(value, Kind.STATUS) and "Error" in parameter.type.name)
             for parameter, value in zip(function.parameters, values, strict=False)
         )
@@ -135,12 +137,12 @@ class Calls(Statements):
 
     def _not_followed(self, name: str, arguments: list[Value | Variable], node: Node) -> Value:
         values = self._hand_over(arguments)
-        unknown_code(self.library, Call(self.context.spot(node), name, values), discarded=True)
+        unknown_code(self.library, Call(self.context.point(node), name, values), discarded=True)
         self.library.host_waits(None)
         return None
 
     def _enter(
-        self, function: Function, arguments: list[Value | Variable], node: Node, this: Thing | None
+        self, function: Function, arguments: list[Value | Variable], node: Node, this: Object | None
     ) -> Value:
         context = self.context
         if function.damaged or self.steps > MAX_STEPS or len(context.frames) > MAX_DEPTH:
@@ -150,7 +152,7 @@ class Calls(Statements):
         if (
             self.entered[function] >= _MAX_REPEATS
             and len(function.text) > _SHORT
-            and not context.state.flights
+            and not context.state.in_flight
         ):
             return self._repeat(function, arguments, this)
         self.entered[function] += 1
@@ -159,8 +161,8 @@ class Calls(Statements):
             omitted = self.symbols.defaults(function, context.unit)[len(arguments) :]
             arguments = [*arguments, *(self._default(each) for each in omitted)]
         if this is None and self.symbols.is_method(function):
-            this = Thing(type=named_type(function.scope.owner))
-        frame = Frame(function, this, context.spot(node))
+            this = Object(type=named_type(function.scope.owner))
+        frame = Frame(function, this, context.point(node))
         self._bind(frame, function.parameters, arguments, node)
         context.frames.append(frame)
         value = self._execute(frame)
@@ -186,7 +188,7 @@ class Calls(Statements):
             "select": self.context.state.selected,
         }
 
-    def _repeat(self, function: Function, arguments: list[Value | Variable], this: Thing | None) -> Value:
+    def _repeat(self, function: Function, arguments: list[Value | Variable], this: Object | None) -> Value:
         """Takes a function to do again what it did before, without going through it."""
         values = self._hand_over(arguments)
         if "check" in self.safeguards[function]:
@@ -206,17 +208,17 @@ class Calls(Statements):
         if any(isinstance(value, Closure) or is_kind(value, *_FOLLOWED_ANYWHERE) for value in values):
             return True
         nesting = sum(not context.relevance.of(frame.function) for frame in context.frames)
-        if context.state.flights:
+        if context.state.in_flight:
             return nesting < 3
         return nesting < 2 and (len(function.text) < _ACCESSOR_LENGTH or not self.entered[function])
 
-    def _skip(self, arguments: list[Value | Variable], this: Thing | None) -> Value:
+    def _skip(self, arguments: list[Value | Variable], this: Object | None) -> Value:
         """Forgets the constants that the function could have changed."""
         store = self.context.state.store
         changed = [each.location for each in arguments if isinstance(each, Variable | Address)]
         holders = [this, *arguments, *(store.get(location) for location in changed)]
         for holder in holders:
-            if isinstance(holder, Thing) and holder.made:
+            if isinstance(holder, Object) and holder.made:
                 lineage = self.symbols.lineage(holder.type.name, self.context.unit)
                 changed += [(holder, name) for owner in lineage for name in owner.fields]
         store.update(
@@ -256,7 +258,7 @@ class Calls(Statements):
             elif isinstance(argument, Variable):
                 scope[parameter.text] = Variable(argument.location, argument.type, parameter=True)
             else:
-                location = Thing(Kind.VARIABLE), parameter.text
+                location = Object(Kind.VARIABLE), parameter.text
                 scope[parameter.text] = Variable(location, parameter.type, parameter=True)
                 self.context.state.store[location] = self.converted(argument, parameter.type, node)
                 frame.owned.append(location)
@@ -266,7 +268,7 @@ class Calls(Statements):
         if self.steps > MAX_STEPS or len(context.frames) > MAX_DEPTH:
             return self._not_followed("", list(values), node)
         parameters, body = closure.node.children
-        call = context.spot(node) if closure.function is not context.frames[-1].function else None
+        call = context.point(node) if closure.function is not context.frames[-1].function else None
         frame = Frame(closure.function, closure.this, call, list(closure.scopes))
         self._bind(frame, parameters.children, values, node)
         context.frames.append(frame)

@@ -1,4 +1,4 @@
-"""The state of one run through an entry point: its frames, its variables and what is still in the air."""
+"""The state of one run through an entry point: its frames, its variables and the GPU work in flight."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from gpulint.analysis.native.values import (
     ELEMENT,
     Kind,
     Location,
+    Object,
+    Point,
     Setting,
-    Spot,
-    Thing,
     Value,
     Variable,
-    either,
     is_kind,
-    things,
+    join,
+    objects,
 )
 from gpulint.source.native.nodes import UNTYPED, Node, Type, named_type
 from gpulint.source.native.unit import Function, Unit
@@ -28,40 +28,40 @@ from gpulint.source.native.unit import Function, Unit
 
 @dataclass(eq=False)
 class Launch:
-    spot: Spot
+    point: Point
     kernel: str
-    calls: list[Spot]
+    calls: list[Point]
     checked: bool = False  # on any path
-    dropped: Spot | None = None
+    dropped: Point | None = None
     synchronised: bool = False
 
 
 @dataclass(eq=False)
-class Flight:
+class PendingUse:
     """Queued GPU work that uses memory which the host can reach."""
 
     location: Location
     source: str  # download, upload or kernel
-    spot: Spot
+    point: Point
     streams: list[Value]  # a wait for any of these covers it
     partial: bool = False
     elements: range | None = None  # it uses no others
-    events: list[Thing] = field(default_factory=list)  # recorded behind it
+    events: list[Object] = field(default_factory=list)  # recorded behind it
     waited: bool = False  # on any path
-    wrong_wait: Spot | None = None
+    wrong_wait: Point | None = None
 
 
 @dataclass(slots=True)
 class State:
     store: dict[Location, Value] = field(default_factory=dict)
     launches: tuple[Launch, ...] = ()  # whose status the next `cudaGetLastError` would give
-    flights: tuple[Flight, ...] = ()
+    in_flight: tuple[PendingUse, ...] = ()
     selected: bool = False  # a device has been chosen
     current: Value = None  # the current stream, where the code has changed it
     live: bool = True
 
     def copy(self) -> State:
-        return State(self.store.copy(), self.launches, self.flights, self.selected, self.current, self.live)
+        return State(self.store.copy(), self.launches, self.in_flight, self.selected, self.current, self.live)
 
 
 def merge(states: Iterable[State]) -> State:
@@ -74,26 +74,26 @@ def merge(states: Iterable[State]) -> State:
         ours, theirs = result.store, other.store
         for location in {location for location, _ in ours.items() ^ theirs.items()} if ours != theirs else ():
             if location in ours and location in theirs:
-                ours[location] = either((ours[location], theirs[location]))
+                ours[location] = join((ours[location], theirs[location]))
                 continue
             value = ours[location] if location in ours else theirs[location]
-            made = isinstance(value, Thing) and value.made and value.kind is not Kind.DEFAULT_STREAM
+            made = isinstance(value, Object) and value.made and value.kind is not Kind.DEFAULT_STREAM
             # The other path leaves a descriptor's math type as it was, which is on record elsewhere.
             made = made or (isinstance(value, Setting) and not value.name.startswith("CUBLAS"))
             fresh = made or location[0].made or location[0].kind is Kind.VARIABLE
-            ours[location] = value if fresh else either((value, None))
+            ours[location] = value if fresh else join((value, None))
         result.launches = tuple(dict.fromkeys(result.launches + other.launches))
-        result.flights = tuple(f for f in dict.fromkeys(result.flights + other.flights) if not f.waited)
+        result.in_flight = tuple(f for f in dict.fromkeys(result.in_flight + other.in_flight) if not f.waited)
         result.selected |= other.selected
-        result.current = result.current if result.current is other.current else Thing(Kind.GIVEN_STREAM)
+        result.current = result.current if result.current is other.current else Object(Kind.GIVEN_STREAM)
     return result
 
 
 @dataclass(eq=False)
 class Frame:
     function: Function
-    this: Thing | None = None
-    call: Spot | None = None
+    this: Object | None = None
+    call: Point | None = None
     scopes: list[dict[str, Variable]] = field(default_factory=list)
     returns: list[tuple[Value, State]] = field(default_factory=list)
     owned: list[Location] = field(default_factory=list)  # its variables, which go when it does
@@ -102,38 +102,38 @@ class Frame:
     jumps: list[list[tuple[str, State]]] = field(default_factory=list)  # for each open loop or switch
 
 
-class Remembered(NamedTuple):
+class MemberValue(NamedTuple):
     """What a member or global holds when other entry points have run."""
 
     value: Value
     fields: dict[str, Value]
 
 
-Recall = Callable[[str, str, Type, Unit], Remembered | None]
+MemberLookup = Callable[[str, str, Type, Unit], MemberValue | None]
 
 
 class Context:
-    def __init__(self, relevance: Relevance, entry: Function, recall: Recall | None) -> None:
+    def __init__(self, relevance: Relevance, entry: Function, lookup_member: MemberLookup | None) -> None:
         self.relevance = relevance
         self.symbols = relevance.symbols
         self.entry = entry
-        self.recall = recall
+        self.lookup_member = lookup_member
         self.state = State()
         self.frames: list[Frame] = []
-        self.conditions: list[tuple[Value, Spot]] = []  # the undecided ones around the present statement
+        self.conditions: list[tuple[Value, Point]] = []  # the undecided ones around the present statement
         self.loops = 0  # those around it
         self.initial: dict[Location, Value] = {}  # what locations held before the run wrote them
-        self.globals = Thing(Kind.GLOBALS)
+        self.globals = Object(Kind.GLOBALS)
         self.events: list[NativeEvent] = []
 
     @property
     def unit(self) -> Unit:
         return self.frames[-1].function.unit
 
-    def spot(self, node: Node) -> Spot:
-        return tuple.__new__(Spot, (self.frames[-1].function, node))  # thrice as fast as `Spot`
+    def point(self, node: Node) -> Point:
+        return tuple.__new__(Point, (self.frames[-1].function, node))  # thrice as fast as `Point`
 
-    def calls(self) -> list[Spot]:
+    def calls(self) -> list[Point]:
         return [frame.call for frame in self.frames if frame.call]
 
     def variables(self, frame: Frame) -> Iterator[tuple[str, Variable]]:
@@ -152,33 +152,33 @@ class Context:
             self.initial[location] = self._first_value(location, declared)
         return self.initial[location]
 
-    def zero_streams(self, thing: Thing, spot: Spot) -> None:
+    def zero_streams(self, obj: Object, point: Point) -> None:
         """A struct that is filled with zeros holds the default stream."""
-        for owner in self.symbols.lineage(thing.type.name, self.unit):
+        for owner in self.symbols.lineage(obj.type.name, self.unit):
             for name, member in owner.fields.items():
                 declared = self.symbols.resolve(member.type, owner.unit)
                 if is_stream_type(declared.name) and not (
                     declared.pointer or declared.array or member.children
                 ):
-                    self.state.store[thing, name] = Thing(Kind.DEFAULT_STREAM, made=spot)
+                    self.state.store[obj, name] = Object(Kind.DEFAULT_STREAM, made=point)
 
-    def fresh(self, declared: Type, among: Thing | None = None) -> Thing:
-        """A value of a type, of which nothing else is known. Streams among the same fellows are distinct."""
+    def fresh(self, declared: Type, among: Object | None = None) -> Object:
+        """A value of a type, of which nothing else is known. Streams with the same `among` are distinct."""
         declared = self.symbols.resolve(declared, self.unit)
         if is_stream_type(declared.name) and not (declared.pointer or declared.array):
-            return Thing(Kind.GIVEN_STREAM, declared, content=among)
+            return Object(Kind.GIVEN_STREAM, declared, content=among)
         if declared.name in listed("types", "device-containers"):
-            return Thing(Kind.DEVICE_ITERATOR, declared)
+            return Object(Kind.DEVICE_ITERATOR, declared)
         if declared.name in listed("types", "managed-containers") or "__managed__" in declared.text:
-            return Thing(Kind.MANAGED, declared)
+            return Object(Kind.MANAGED, declared)
         if declared.name == "Tensor" and self.symbols.uses_torch(self.unit):
-            return Thing(Kind.TENSOR, declared)
-        return Thing(Kind.SEARCH if "AlgoPerf" in declared.text else Kind.OPAQUE, declared)
+            return Object(Kind.TENSOR, declared)
+        return Object(Kind.SEARCH if "AlgoPerf" in declared.text else Kind.OPAQUE, declared)
 
     def _first_value(self, location: Location, declared: Type) -> Value:
         holder, name = location
         if holder.kind is Kind.SEARCH:
-            return Thing(Kind.SEARCH, made=holder.made)
+            return Object(Kind.SEARCH, made=holder.made)
         if name == ELEMENT:
             return self.fresh(element_type(holder.type))
         owner = ""
@@ -191,19 +191,19 @@ class Context:
         element = element_type(declared)
         if (declared.array or declared.name == "vector") and pattern("types", "kept").fullmatch(element.name):
             container = self.fresh(declared)
-            self.initial[container, ELEMENT] = self._left_in(holder, owner, name, element)
+            self.initial[container, ELEMENT] = self._member_value(holder, owner, name, element)
             return container
-        return self._left_in(holder, owner, name, declared)
+        return self._member_value(holder, owner, name, declared)
 
-    def _left_in(self, holder: Thing, owner: str, name: str, declared: Type) -> Value:
-        remembered = self.recall(owner, name, declared, self.unit) if self.recall else None
+    def _member_value(self, holder: Object, owner: str, name: str, declared: Type) -> Value:
+        remembered = self.lookup_member(owner, name, declared, self.unit) if self.lookup_member else None
         # An object that is not known to outlive a call may have been made during this one.
         lasting = holder.kept or holder is self.globals
         lasting |= holder is self.frames[0].this and bool(self.symbols.bound_names(self.entry))
         if remembered is None or (is_kind(remembered.value, Kind.CACHED_STREAM) and not lasting):
             return self.fresh(declared, among=holder if owner else None)
-        for thing in things(remembered.value):
-            self.initial.update({(thing, key): value for key, value in remembered.fields.items()})
+        for obj in objects(remembered.value):
+            self.initial.update({(obj, key): value for key, value in remembered.fields.items()})
         return remembered.value
 
 
@@ -213,5 +213,5 @@ def element_type(container: Type) -> Type:
     return container._replace(pointer=False, array=False)
 
 
-def sites(spots: Iterable[Spot]) -> tuple[Site, ...]:
-    return tuple(spot.site() for spot in spots)
+def sites(points: Iterable[Point]) -> tuple[Site, ...]:
+    return tuple(point.site() for point in points)

@@ -7,7 +7,7 @@ from functools import cache
 from gpulint.analysis.native.context import Context, sites
 from gpulint.analysis.native.events import UnguardedWork
 from gpulint.analysis.native.streams import Work
-from gpulint.analysis.native.values import Kind, Spot, Thing, Value, is_kind, memory_of, things
+from gpulint.analysis.native.values import Kind, Object, Point, Value, is_kind, memory_of, objects
 from gpulint.source.native.nodes import named_type
 from gpulint.source.native.unit import Function
 
@@ -17,16 +17,16 @@ BARE_CUDA = "kCUDA"  # a device without an index, which means the current one
 class Devices:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.failed: tuple[str, Spot] | None = None  # an attempt to select one that has no effect now
+        self.failed: tuple[str, Point] | None = None  # an attempt to select one that has no effect now
         self.compared = False  # the code tests the current device, so it has thought of this
-        self.uploaded: set[Thing] = set()  # tensors that the code moves to the current device
+        self.uploaded: set[Object] = set()  # tensors that the code moves to the current device
         self.found: list[UnguardedWork] = []
         self._tensor_parameter = cache(self._find_tensor_parameter)
 
-    def select(self, device: Value, spot: Spot) -> None:
+    def select(self, device: Value, point: Point) -> None:
         if isinstance(device, int) or device == BARE_CUDA or is_kind(device, Kind.CURRENT_DEVICE):
-            self.failed = self.failed or ("fixed", spot)
-            if isinstance(device, Thing):  # the caller's device is put back
+            self.failed = self.failed or ("fixed", point)
+            if isinstance(device, Object):  # the caller's device is put back
                 self.context.state.selected = False
         else:
             self.context.state.selected = True
@@ -39,27 +39,22 @@ class Devices:
         functions = [frame.function for frame in reversed(context.frames)]
         holder = next(function for function in functions if self._tensor_parameter(function) is not None)
         if context.state.selected:
-            early = [
-                thing.made
-                for value in used
-                for thing, _ in memory_of(value)
-                if thing.unguarded and thing.made
-            ]
+            early = [obj.made for value in used for obj, _ in memory_of(value) if obj.unguarded and obj.made]
             if not early:
                 return
             cause, at = "early", early[0]
         else:
-            cause, at = self.failed or ("missing", Spot(holder, holder.head))
-        entry = Spot(context.entry, context.entry.head).site()
+            cause, at = self.failed or ("missing", Point(holder, holder.head))
+        entry = Point(context.entry, context.entry.head).site()
         tensor = self._tensor_parameter(at.function) or ""
         names = tuple(context.symbols.bound_names(context.entry)) or (context.entry.name,)
         self.found.append(
-            UnguardedWork(at.site(), sites(work.calls), cause, work.spot.site(), entry, names, tensor)
+            UnguardedWork(at.site(), sites(work.calls), cause, work.point.site(), entry, names, tensor)
         )
 
     def _takes_host_tensors(self) -> bool:
         given = [self.context.peek(each.location) for each in self.context.frames[0].scopes[0].values()]
-        tensors = [thing for value in given for thing in things(value) if thing.kind is Kind.TENSOR]
+        tensors = [obj for value in given for obj in objects(value) if obj.kind is Kind.TENSOR]
         return bool(self.uploaded and tensors) and all(each.made or each in self.uploaded for each in tensors)
 
     def _find_tensor_parameter(self, function: Function) -> str | None:

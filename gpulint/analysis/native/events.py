@@ -17,7 +17,7 @@ class Site(NamedTuple):
 
 
 class Insertion(NamedTuple):
-    """Text that would mend the fault if it took the place of `span`."""
+    """Text that would fix the fault if it took the place of `span`."""
 
     span: Span
     text: str
@@ -29,7 +29,7 @@ class Export(NamedTuple):
     name: str
     namespace: str  # of `torch.ops`
     path: str  # of the file that binds it
-    fellows: tuple[str, ...]  # all the names that the file binds
+    siblings: tuple[str, ...]  # all the names that the file binds
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class OffStreamWork(NativeEvent):
     stream: str  # default, private or cached
     origin: Site | None  # where that stream came from
     torch: bool
-    offered: str  # a variable in scope that holds the caller's stream
-    mend: Insertion | None
+    callers_stream: str  # a variable in scope that holds the caller's stream
+    fix: Insertion | None
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class UncheckedLaunch(NativeEvent):
     dropped: Site | None  # where its status is fetched and thrown away
     synchronised: bool  # a wait follows, which does not report a launch that never started
     torch: bool
-    mend: Insertion | None
+    fix: Insertion | None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from gpulint.analysis.native.context import Context
-from gpulint.analysis.native.foreign import policy_named
+from gpulint.analysis.native.external_calls import policy_named
 from gpulint.analysis.native.library import Library
 from gpulint.analysis.native.memory import is_managed
 from gpulint.analysis.native.names import is_stream_type
@@ -17,14 +17,14 @@ from gpulint.analysis.native.values import (
     Closure,
     Kind,
     Location,
-    Thing,
+    Object,
     Value,
     Variable,
-    either,
     index_of,
     is_kind,
+    join,
+    objects,
     options,
-    things,
     truth,
 )
 from gpulint.source.native.directives import COMPARISONS
@@ -92,7 +92,7 @@ class Expressions(ABC):
                     context.initial[location] = None  # in case it is defined in terms of itself
                     context.initial[location] = saved(self.constant(node, unit))
                 elif node.type.array and is_managed(node, unit.expanded.text):
-                    context.initial[location] = Thing(Kind.MANAGED, node.type)
+                    context.initial[location] = Object(Kind.MANAGED, node.type)
             return Variable(location, node.type)
         return None
 
@@ -110,9 +110,9 @@ class Expressions(ABC):
         return self.evaluate(node.children[0])
 
     def _place_in(self, base: Value, node: Node) -> Variable | None:
-        candidates = [option for option in options(base) if isinstance(option, (Thing, Address))]
+        candidates = [option for option in options(base) if isinstance(option, (Object, Address))]
         target = next(
-            (c for c in candidates if isinstance(c, Thing) and c.made), next(iter(candidates), None)
+            (c for c in candidates if isinstance(c, Object) and c.made), next(iter(candidates), None)
         )
         if target is None:
             return None
@@ -120,7 +120,7 @@ class Expressions(ABC):
             location = target.location if isinstance(target, Address) else (target, ELEMENT)
             return Variable(location, UNTYPED, index=index_of(base, _literal_subscript(node)))
         holder = self.object_at(target, node)
-        return Variable((holder, node.text), UNTYPED) if isinstance(holder, Thing) else None
+        return Variable((holder, node.text), UNTYPED) if isinstance(holder, Object) else None
 
     def object_at(self, pointer: Value, node: Node) -> Value:
         return (
@@ -129,7 +129,7 @@ class Expressions(ABC):
 
     def load(self, variable: Variable, node: Node) -> Value:
         context = self.context
-        if context.state.flights:
+        if context.state.in_flight:
             self.library.memory.touch(variable.location, node, "reads", variable.index)
         holder, name = variable.location
         if holder.type.name and variable.location not in context.initial:
@@ -141,13 +141,13 @@ class Expressions(ABC):
 
     def store(self, location: Location, value: Value, declared: Type, node: Node) -> None:
         context = self.context
-        if context.state.flights:
+        if context.state.in_flight:
             self.library.memory.touch(location, node, "writes")
         if location[0].kind is not Kind.VARIABLE:
             self.library.launches.examine(value)
         value = self.converted(value, declared, node)
         earlier = context.state.store.get(location) if location[1] == ELEMENT else None
-        context.state.store[location] = value if earlier is None else either((earlier, value))
+        context.state.store[location] = value if earlier is None else join((earlier, value))
 
     def converted(self, value: Value, declared: Type, node: Node) -> Value:
         """The value as one of a declared type. What is unknown gets an identity."""
@@ -157,11 +157,15 @@ class Expressions(ABC):
             return value
         resolved = self.symbols.resolve(declared, self.context.unit)
         if is_stream_type(resolved.name) and not (resolved.pointer or resolved.array):
-            if isinstance(value, Thing) and value.kind is Kind.OPAQUE:
+            if isinstance(value, Object) and value.kind is Kind.OPAQUE:
                 value.kind = Kind.GIVEN_STREAM if not self._is_object(value) else value.kind
-                return value if value.kind is Kind.GIVEN_STREAM else Thing(Kind.GIVEN_STREAM, resolved)
-            return as_stream(value, self.context.spot(node))
-        if isinstance(value, Thing) and value.kind is Kind.OPAQUE and value.type.name in ("", "auto", "void"):
+                return value if value.kind is Kind.GIVEN_STREAM else Object(Kind.GIVEN_STREAM, resolved)
+            return as_stream(value, self.context.point(node))
+        if (
+            isinstance(value, Object)
+            and value.kind is Kind.OPAQUE
+            and value.type.name in ("", "auto", "void")
+        ):
             value.type = resolved
         return value
 
@@ -180,20 +184,20 @@ class Expressions(ABC):
 
     def _read(self, node: Node) -> Value:
         if node.children[0].kind == "list":  # a loop over `{a, b}`
-            return either(map(self.evaluate, node.children[0].children))
+            return join(map(self.evaluate, node.children[0].children))
         base = self._operand(node)
         if node.kind == "index" and (result := self.call_operator(base, "operator[]", node)):
             return result[0]
-        if node.kind == "deref" and isinstance(base, Thing) and self._is_object(base):
+        if node.kind == "deref" and isinstance(base, Object) and self._is_object(base):
             return base
         place = self._place_in(base, node)
         value = self.load(place, node) if place else None
-        for thing in things(value) if node.kind == "index" else ():
-            thing.several = True
+        for obj in objects(value) if node.kind == "index" else ():
+            obj.several = True
         return value
 
-    def _is_object(self, thing: Thing) -> bool:
-        return thing.kind is Kind.OPAQUE and bool(self.symbols.lineage(thing.type.name, self.context.unit))
+    def _is_object(self, obj: Object) -> bool:
+        return obj.kind is Kind.OPAQUE and bool(self.symbols.lineage(obj.type.name, self.context.unit))
 
     def _address(self, node: Node) -> Value:
         operand = node.children[0]
@@ -225,12 +229,12 @@ class Expressions(ABC):
 
     def _binary(self, node: Node) -> Value:
         sign = node.text
-        if sign in ("*", "/", "%") and not self.context.state.flights:
+        if sign in ("*", "/", "%") and not self.context.state.in_flight:
             # Most of a launcher's text is arithmetic, in which only calls can matter.
             for operand in node.children:
                 if operand.kind not in ("name", "number", "member"):
                     self.evaluate(operand)
-            return Thing(Kind.COUNT)
+            return Object(Kind.COUNT)
         left = self.evaluate(node.children[0])
         if sign in ("&&", "||"):
             first = self.test(left)
@@ -253,7 +257,7 @@ class Expressions(ABC):
                 (side for side in (left, right) if isinstance(side, str) and side.endswith("_MATH")), None
             )
         step = right if sign == "+" and node.children[1].text.isdigit() else None
-        return (_offset(left, step) if sign in "+-" else None) or Thing(Kind.COUNT)
+        return (_offset(left, step) if sign in "+-" else None) or Object(Kind.COUNT)
 
     def _compare(self, sign: str, left: Value, right: Value) -> Value:
         sides = left, right
@@ -263,9 +267,9 @@ class Expressions(ABC):
             isinstance(side, str) and side.startswith("CUDNN_") for side in sides
         ):
             return int((left == right) == (sign == "=="))
-        for thing in *things(left), *things(right):
-            self.library.streams.tested |= thing.kind in STREAMS
-            self.library.devices.compared |= thing.kind is Kind.CURRENT_DEVICE
+        for obj in *objects(left), *objects(right):
+            self.library.streams.tested |= obj.kind in STREAMS
+            self.library.devices.compared |= obj.kind is Kind.CURRENT_DEVICE
         return left if is_kind(left, Kind.SEARCH) else right if is_kind(right, Kind.SEARCH) else None
 
     def _assign(self, node: Node) -> Value:
@@ -318,5 +322,5 @@ def _offset(pointer: Value, step: Value = None) -> Value:
     """A pointer after arithmetic, if the value is one."""
     if isinstance(pointer, Address):
         return Address(pointer.location, True, index_of(pointer, step))
-    blocks = [thing for thing in things(pointer) if thing.kind in _MEMORY or thing.type.pointer]
-    return either(Address((block, ELEMENT), True, index_of(pointer, step)) for block in blocks)
+    blocks = [obj for obj in objects(pointer) if obj.kind in _MEMORY or obj.type.pointer]
+    return join(Address((block, ELEMENT), True, index_of(pointer, step)) for block in blocks)

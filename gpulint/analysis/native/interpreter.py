@@ -7,7 +7,7 @@ from functools import partial
 
 from gpulint.analysis.native.calls import Calls
 from gpulint.analysis.native.context import Context, Frame
-from gpulint.analysis.native.foreign import call_function, call_method, unknown_code
+from gpulint.analysis.native.external_calls import call_function, call_method, unknown_code
 from gpulint.analysis.native.library import Call
 from gpulint.analysis.native.names import (
     canonical,
@@ -21,12 +21,12 @@ from gpulint.analysis.native.symbols import BINDERS
 from gpulint.analysis.native.values import (
     Closure,
     Kind,
-    Thing,
+    Object,
     Value,
     Variable,
     is_kind,
+    objects,
     options,
-    things,
 )
 from gpulint.source.native.nodes import Node, Type, last_name, named_type, words_in
 
@@ -42,12 +42,12 @@ class Interpreter(Calls):
     def run(self) -> None:
         context, entry = self.context, self.context.entry
         is_method = self.symbols.is_method(entry)
-        this = Thing(type=named_type(entry.scope.owner)) if is_method else None
+        this = Object(type=named_type(entry.scope.owner)) if is_method else None
         frame = Frame(entry, this, scopes=[{}])
         context.frames.append(frame)
         for parameter in entry.parameters:
             # What a reference names outlives the call.
-            location = Thing(Kind.OPAQUE if parameter.type.reference else Kind.VARIABLE), parameter.text
+            location = Object(Kind.OPAQUE if parameter.type.reference else Kind.VARIABLE), parameter.text
             frame.scopes[0][parameter.text] = Variable(location, parameter.type, parameter=True)
             self.arguments.append(context.fresh(parameter.type, among=context.globals))
             context.state.store[location] = self.arguments[-1]
@@ -57,7 +57,7 @@ class Interpreter(Calls):
         callee, settings, *arguments = node.children
         kernel = self.evaluate(callee)
         configuration = self._library_arguments(settings.children)
-        call = Call(self.context.spot(node), "", self._values(arguments))
+        call = Call(self.context.point(node), "", self._values(arguments))
         self.library.start_kernel(
             call, kernel, configuration[3] if len(configuration) > 3 else 0, call.arguments, {}
         )
@@ -87,10 +87,10 @@ class Interpreter(Calls):
             )
         if is_kind(target, Kind.POLICY):
             return target
-        for thing in things(target):
-            if found := self.symbols.methods(thing.type.name, "operator()", self.context.unit):
-                return self._call_project(found, arguments, node, thing)
-        call = self._foreign_call("operator()", node)
+        for obj in objects(target):
+            if found := self.symbols.methods(obj.type.name, "operator()", self.context.unit):
+                return self._call_project(found, arguments, node, obj)
+        call = self._external_call("operator()", node)
         if is_kind(target, Kind.CUTLASS):
             return call_method(self.library, call, target, discarded=discarded)
         unknown_code(self.library, call, discarded=discarded)
@@ -107,7 +107,7 @@ class Interpreter(Calls):
         frame, spelled = context.frames[-1], canonical(name)
         last = last_name(spelled)
         if row := library_function(spelled):
-            call = Call(context.spot(node), name, self._library_arguments(arguments))
+            call = Call(context.point(node), name, self._library_arguments(arguments))
             return None if discarded and row.get("only-reports") else library.apply(call, row)
         if spelled in ("swap", "std::swap", "std::tie"):
             return self._exchange(arguments, swaps=last == "swap")
@@ -119,7 +119,9 @@ class Interpreter(Calls):
         if not in_library(spelled):
             owner = frame.function.scope.owner
             if frame.this and "::" not in name and (found := symbols.methods(owner, name, context.unit)):
-                this = frame.this if name != owner else Thing(type=named_type(owner), made=context.spot(node))
+                this = (
+                    frame.this if name != owner else Object(type=named_type(owner), made=context.point(node))
+                )
                 return self._call_project(found, arguments, node, this) or (this if name == owner else None)
             if last == "apply" and (found := symbols.functions(name[:-5] + "forward", context.unit)):
                 return self._call_project(
@@ -131,7 +133,7 @@ class Interpreter(Calls):
             return self._values(arguments)[0]
         if self._is_constructible(callee.type if callee.type.name else named_type(name)):
             return self._temporary(callee.type if callee.type.name else named_type(name), node, discarded)
-        return call_function(library, self._foreign_call(name, node), discarded=discarded)
+        return call_function(library, self._external_call(name, node), discarded=discarded)
 
     def _exchange(self, arguments: Sequence[Node], *, swaps: bool) -> Value:
         """The variables get each other's values, or unknown ones."""
@@ -152,10 +154,10 @@ class Interpreter(Calls):
         value = self.construct(written, node.children[1:], node)
         if discarded and is_kind(value, Kind.GUARD):
             self.context.state.selected, self.context.state.current = selected, current
-            self.library.devices.failed = "temporary", self.context.spot(node)
+            self.library.devices.failed = "temporary", self.context.point(node)
         return value
 
-    def _foreign_call(self, name: str, node: Node) -> Call:
+    def _external_call(self, name: str, node: Node) -> Call:
         """Evaluates the arguments of code that is not followed, which is taken to run any lambda."""
         values = self._library_arguments(node.children[1:])
         ran, on_host = False, not name.startswith(("thrust::", "cub::"))
@@ -167,37 +169,39 @@ class Interpreter(Calls):
                 self.context.state = self.context.state if self.context.state.live else before
                 ran = True
         # All that a dispatch macro does is in its lambda.
-        return Call(self.context.spot(node), "AT_DISPATCH" if ran and name.isupper() else name, values)
+        return Call(self.context.point(node), "AT_DISPATCH" if ran and name.isupper() else name, values)
 
     def _call_method(self, node: Node, *, discarded: bool) -> Value:
         callee, *arguments = node.children
         if callee.text in BINDERS and arguments and arguments[0].kind == "string":
             return None
         if callee.text in ("size", "stride", "numel", "dim"):
-            return Thing(Kind.COUNT)
+            return Object(Kind.COUNT)
         receiver = self.object_at(self.evaluate(callee.children[0]), callee)
-        for thing in things(receiver):
-            if found := self.symbols.methods(thing.type.name, callee.text, self.context.unit):
-                return self._call_project(found, arguments, node, thing)
+        for obj in objects(receiver):
+            if found := self.symbols.methods(obj.type.name, callee.text, self.context.unit):
+                return self._call_project(found, arguments, node, obj)
         owner = self._referent(callee.children[0]) if callee.text == "reset" and arguments else None
         if owner and not is_kind(receiver, Kind.GUARD):
             self.store(owner.location, self.evaluate(arguments[0]), owner.type, node)
             return None
         if callee.text in listed("names", "elements"):
             self._values(arguments)
-            return next((self.load(Variable((thing, "*"), Type()), node) for thing in things(receiver)), None)
-        return call_method(self.library, self._foreign_call(callee.text, node), receiver, discarded=discarded)
+            return next((self.load(Variable((obj, "*"), Type()), node) for obj in objects(receiver)), None)
+        return call_method(
+            self.library, self._external_call(callee.text, node), receiver, discarded=discarded
+        )
 
     def _new(self, node: Node) -> Value:
         made = self.construct(node.type, node.children, node)
         allocators = self.symbols.methods(node.type.name, "operatornew", self.context.unit)
-        if isinstance(made, Thing) and any("MallocManaged" in each.text for each in allocators):
+        if isinstance(made, Object) and any("MallocManaged" in each.text for each in allocators):
             made.kind = Kind.MANAGED
-        return made or Thing(Kind.HOST, made=self.context.spot(node))
+        return made or Object(Kind.HOST, made=self.context.point(node))
 
     def construct(self, declared: Type, arguments: Sequence[Node], node: Node) -> Value:
         context = self.context
-        resolved, spot = self.symbols.resolve(declared, context.unit), context.spot(node)
+        resolved, point = self.symbols.resolve(declared, context.unit), context.point(node)
         name = resolved.name
         wrapped = declared.name in listed("types", "owning-pointers")
         plain = resolved.pointer or resolved.reference or resolved.array or wrapped
@@ -206,24 +210,24 @@ class Interpreter(Calls):
         values = self._values(arguments)
         if name in listed("types", "guards") or name in listed("types", "stream-guards"):
             if values and name in listed("types", "stream-guards"):
-                context.state.current = values[0] or Thing(Kind.GIVEN_STREAM)
+                context.state.current = values[0] or Object(Kind.GIVEN_STREAM)
             if values:
                 self.library.devices.select(
-                    values[-1] if len(values) == 1 or values[0] == "kCUDA" else None, spot
+                    values[-1] if len(values) == 1 or values[0] == "kCUDA" else None, point
                 )
-            return Thing(Kind.GUARD)
+            return Object(Kind.GUARD)
         if resolved.array or name in listed("types", "host-containers"):
             if len(values) == 2:
                 self.library.memory.touch_through(values[0], node, "reads")
             text = (resolved.text + self._allocator_text(resolved)).lower()
             kind = Kind.PINNED if "pinned" in text else Kind.MANAGED if "managed" in text else Kind.HOST
-            return Thing(kind, resolved, spot)
+            return Object(kind, resolved, point)
         if name == "device_ptr":
-            return Thing(Kind.DEVICE_ITERATOR, content=values[0] if values else None)
+            return Object(Kind.DEVICE_ITERATOR, content=values[0] if values else None)
         if name == "cudaLaunchConfig_t":
             return self._launch_configuration(arguments, node)
         if resolved.text.startswith("cutlass::") and "::device::" in resolved.text.partition("<")[0]:
-            return Thing(Kind.CUTLASS, resolved, spot)
+            return Object(Kind.CUTLASS, resolved, point)
         if (
             values
             and not in_library(resolved.text)
@@ -242,8 +246,8 @@ class Interpreter(Calls):
         found = [each for name in names for each in self.symbols.methods(name, "allocate", self.context.unit)]
         return " ".join(each.text for each in found)
 
-    def _launch_configuration(self, arguments: Sequence[Node], node: Node) -> Thing:
-        config = Thing(made=self.context.spot(node))
+    def _launch_configuration(self, arguments: Sequence[Node], node: Node) -> Object:
+        config = Object(made=self.context.point(node))
         named = [each.children[0] for each in arguments if each.kind == "field" and each.text == "stream"]
         given = named or [each for each in arguments[3:4] if each.kind != "field"]
         self.context.state.store[config, "stream"] = self.evaluate(given[0]) if given else 0
@@ -251,7 +255,7 @@ class Interpreter(Calls):
 
     def _construct_object(self, declared: Type, arguments: Sequence[Node], node: Node) -> Value:
         context = self.context
-        thing = Thing(type=declared, made=context.spot(node))
+        obj = Object(type=declared, made=context.point(node))
         lineage = self.symbols.lineage(declared.name, context.unit)
         fields = [
             (owner.unit, field)
@@ -261,27 +265,27 @@ class Interpreter(Calls):
         ]
         for unit, field in fields:
             if field.children:
-                context.state.store[thing, field.text] = self.constant(field, unit)
+                context.state.store[obj, field.text] = self.constant(field, unit)
         if constructors := self.symbols.methods(declared.name, declared.name, context.unit):
             if not any(self._fits(constructor, len(arguments)) for constructor in constructors):
                 values = self._values(arguments)
-                return values[0] if len(values) == 1 else Thing(type=declared)
-            self._call_project(constructors, arguments, node, thing)
+                return values[0] if len(values) == 1 else Object(type=declared)
+            self._call_project(constructors, arguments, node, obj)
         elif declared.name in lineage[0].unit.prototypes:
-            self._not_followed(declared.name, [thing, *self._values(arguments)], node)
+            self._not_followed(declared.name, [obj, *self._values(arguments)], node)
         else:
             if node.kind != "declare" or node.children:
-                context.zero_streams(thing, context.spot(node))
+                context.zero_streams(obj, context.point(node))
             for (_, field), given in zip(fields, arguments, strict=False):
                 name = given.text if given.kind == "field" else field.text
                 value = self.evaluate(given.children[0] if given.kind == "field" else given)
-                if isinstance(value, Thing) and value.type.name == declared.name and len(arguments) == 1:
+                if isinstance(value, Object) and value.type.name == declared.name and len(arguments) == 1:
                     return value
-                self.store((thing, name), value, field.type if name == field.text else Type(), given)
-        return thing
+                self.store((obj, name), value, field.type if name == field.text else Type(), given)
+        return obj
 
     def destroy(self, value: Value, node: Node) -> None:
-        self.call_operator(value, "~" + things(value)[0].type.name, node)
+        self.call_operator(value, "~" + objects(value)[0].type.name, node)
 
 
 def interpret(context: Context) -> Interpreter | None:

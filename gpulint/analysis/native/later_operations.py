@@ -6,13 +6,13 @@ from itertools import pairwise
 
 from gpulint.analysis.native.launch_sizes import path_to
 from gpulint.analysis.native.names import in_library, listed
-from gpulint.analysis.native.values import Spot
+from gpulint.analysis.native.values import Point
 from gpulint.source.native.nodes import Node, last_name
 
 _STRAIGHT = ("discard", "declare", "return")
 
 
-def later_operation(launch: Spot) -> Node | None:
+def later_operation(launch: Point) -> Node | None:
     """The first statement that surely follows the launch and computes with a tensor given to the kernel."""
     tensors = {
         node.children[0].text

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gpulint.analysis.native.names import in_library, listed
 from gpulint.analysis.native.symbols import Symbols
-from gpulint.analysis.native.values import Spot
+from gpulint.analysis.native.values import Point
 from gpulint.source.native.nodes import Node, last_name
 from gpulint.source.native.unit import Function, Unit
 
@@ -91,7 +91,7 @@ def _exact(term: _Term) -> int | None:
     return int(term.most) if term.sign == "number" else None
 
 
-def launch_sizes(symbols: Symbols, launch: Spot) -> Sizes:
+def launch_sizes(symbols: Symbols, launch: Point) -> Sizes:
     run = _run_up_to(symbols, launch.function, launch.node)
     if run is None:
         return Sizes()

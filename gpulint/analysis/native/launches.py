@@ -10,11 +10,11 @@ from gpulint.analysis.native.context import Context, Launch, sites
 from gpulint.analysis.native.events import Insertion, UncheckedLaunch
 from gpulint.analysis.native.later_operations import later_operation
 from gpulint.analysis.native.launch_sizes import Sizes, launch_sizes
-from gpulint.analysis.native.values import Kind, Spot, Thing, Value, things
+from gpulint.analysis.native.values import Kind, Object, Point, Value, objects
 from gpulint.source.text import Span
 
 _DECLARES_CHECK = re.compile(r"#\s*include\s*<(?:ATen/cuda/CUDAContext|c10/cuda/CUDAException)\.h>")
-_TAKES_CARE = re.compile(r"LastError|LAUNCH_CHECK|__launch_bounds__")
+_CHECKS_LAUNCHES = re.compile(r"LastError|LAUNCH_CHECK|__launch_bounds__")
 
 
 class Launches:
@@ -22,35 +22,35 @@ class Launches:
         self.context = context
         self.all: list[Launch] = []
         self.fetches = 0
-        self.statuses: dict[Thing, tuple[Launch, ...]] = {}
+        self.statuses: dict[Object, tuple[Launch, ...]] = {}
 
-    def add(self, spot: Spot, kernel: str, *, remembered: bool = True) -> Thing:
+    def add(self, point: Point, kernel: str, *, remembered: bool = True) -> Object:
         """Gives the status of the launching call, which the runtime remembers and the driver does not."""
-        launch = Launch(spot, kernel, self.context.calls())
+        launch = Launch(point, kernel, self.context.calls())
         self.all.append(launch)
         if remembered:
             self.context.state.launches += (launch,)
         return self._status((launch,))
 
-    def last_error(self, spot: Spot | None, *, clears: bool) -> Thing:
+    def last_error(self, point: Point | None, *, clears: bool) -> Object:
         state = self.context.state
         pending = state.launches
         self.fetches += 1
         for launch in pending:
-            launch.dropped = spot if clears else launch.dropped or spot
+            launch.dropped = point if clears else launch.dropped or point
         if clears:
             state.launches = ()
         return self._status(pending)
 
-    def _status(self, launches: tuple[Launch, ...]) -> Thing:
-        status = Thing(Kind.STATUS)
+    def _status(self, launches: tuple[Launch, ...]) -> Object:
+        status = Object(Kind.STATUS)
         self.statuses[status] = launches
         return status
 
     def examine(self, value: Value) -> None:
         """The value is tested, printed, kept or handed to code that is not followed."""
-        for thing in things(value) if self.statuses else ():
-            for launch in self.statuses.get(thing, ()):
+        for obj in objects(value) if self.statuses else ():
+            for launch in self.statuses.get(obj, ()):
                 launch.checked = True
 
     def check(self) -> None:
@@ -63,50 +63,54 @@ class Launches:
     def finish(self) -> None:
         context = self.context
         # One launch may be run through many times, in a loop or a dispatch macro.
-        checked = {launch.spot for launch in self.all if launch.checked}
+        checked = {launch.point for launch in self.all if launch.checked}
         sizes = cache(partial(launch_sizes, context.symbols))
         for launch in self.all:
-            if launch.spot not in checked:
+            if launch.point not in checked:
                 self._report(launch, sizes)
 
-    def _report(self, launch: Launch, sizes: Callable[[Spot], Sizes]) -> None:
-        context, spot, dropped = self.context, launch.spot, launch.dropped
-        torch = context.symbols.uses_torch(spot.function.unit)
-        raises = later_operation(spot) if torch else None
+    def _report(self, launch: Launch, sizes: Callable[[Point], Sizes]) -> None:
+        context, point, dropped = self.context, launch.point, launch.dropped
+        torch = context.symbols.uses_torch(point.function.unit)
+        raises = later_operation(point) if torch else None
         if raises and (
-            not dropped or (dropped.function is spot.function and dropped.node.start > raises.end)
+            not dropped or (dropped.function is point.function and dropped.node.start > raises.end)
         ):
             # Sizes that are too large deserve a check of their own, or that operation gets the blame.
-            if sizes(spot).fit:
+            if sizes(point).fit:
                 return
             dropped = None
         # A build for another GPU can still fail, but then always, and PyTorch's next kernel raises it.
-        harmless = torch and not (dropped or launch.synchronised or self._is_lapse(spot)) and all(sizes(spot))
+        harmless = (
+            torch
+            and not (dropped or launch.synchronised or self._file_checks_launches(point))
+            and all(sizes(point))
+        )
         context.events.append(
             UncheckedLaunch(
-                spot.site(),
+                point.site(),
                 sites(launch.calls),
                 launch.kernel,
                 dropped.site() if dropped else None,
                 launch.synchronised,
                 torch,
-                None if dropped else self._mend(spot),
+                None if dropped else self._fix(point),
                 harmless=harmless,
             )
         )
 
-    def _is_lapse(self, spot: Spot) -> bool:
+    def _file_checks_launches(self, point: Point) -> bool:
         """Whether its file means to check launches, or sets limits of its own for them."""
-        return any(map(_TAKES_CARE.search, (spot.function.text, spot.function.unit.source)))
+        return any(map(_CHECKS_LAUNCHES.search, (point.function.text, point.function.unit.source)))
 
-    def _mend(self, spot: Spot) -> Insertion | None:
-        unit = spot.function.unit
+    def _fix(self, point: Point) -> Insertion | None:
+        unit = point.function.unit
         text = self.context.symbols.codebase.texts.get(unit.path, "")
         if not _DECLARES_CHECK.search(text):
             return None
-        for block in spot.function.body.walk():
+        for block in point.function.body.walk():
             for statement in block.children if block.kind in ("block", "case") else ():
-                if statement.kind == "discard" and spot.node in statement.children:
+                if statement.kind == "discard" and point.node in statement.children:
                     written, use = unit.expanded.locate(statement.start, statement.end)
                     indent = text[text.rfind("\n", 0, use.start) + 1 : use.start]
                     if written == use and not indent.strip() and text[use.end - 1 : use.end + 1] == ";\n":

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from gpulint.analysis.native.context import Context, Remembered
+from gpulint.analysis.native.context import Context, MemberValue
 from gpulint.analysis.native.interpreter import interpret
 from gpulint.analysis.native.names import is_stream_type, pattern
 from gpulint.analysis.native.precision import DESCRIBED, FIELDS, MATH, STREAM
@@ -17,25 +17,25 @@ from gpulint.analysis.native.streams import STREAMS, saved
 from gpulint.analysis.native.values import (
     ELEMENT,
     Kind,
+    Object,
     Setting,
-    Thing,
     Value,
-    either,
     is_kind,
+    join,
+    objects,
     options,
-    things,
 )
 from gpulint.source.native.nodes import Type
 from gpulint.source.native.unit import Function, Unit
 
 _ALLOCATES_SHARED = re.compile(r"(?:MallocManaged|MallocHost|HostAlloc|HostMalloc)\s*[(<]")
 _CONFIGURES = re.compile(r"(?:blas|dnn)(?:Set|Create|Find)")
-_REMEMBERED_KINDS = (Kind.HANDLE, Kind.SEARCH, Kind.PINNED, Kind.MANAGED, *STREAMS)
+_LASTING_KINDS = (Kind.HANDLE, Kind.SEARCH, Kind.PINNED, Kind.MANAGED, *STREAMS)
 _MAX_RUNS = 12  # for one member
 
 
-class LeftBehind(NamedTuple):
-    values: dict[tuple[str, str], list[Remembered]]  # by class and member; a global's class is ""
+class ExitState(NamedTuple):
+    values: dict[tuple[str, str], list[MemberValue]]  # by class and member; a global's class is ""
     visited: set[Function]
 
 
@@ -43,10 +43,10 @@ class Members:
     def __init__(self, relevance: Relevance) -> None:
         self.relevance = relevance
         self.symbols = relevance.symbols
-        self._left_behind = cache(self._run)
+        self._exit_state = cache(self._run)
         self._held = cache(self._find_held)
 
-    def recall(self, owner: str, name: str, declared: Type, unit: Unit) -> Remembered | None:
+    def lookup_member(self, owner: str, name: str, declared: Type, unit: Unit) -> MemberValue | None:
         if is_stream_type(declared.name):
             sort = "" if declared.pointer or declared.array else "stream"
         else:
@@ -62,38 +62,38 @@ class Members:
             and variable
             and [v.text for v in variable[1].children] in (["0"], ["NULL"])
         ):
-            return Remembered(Thing(Kind.DEFAULT_STREAM, kept=True), {})
+            return MemberValue(Object(Kind.DEFAULT_STREAM, kept=True), {})
         values = [option for value, _ in held for option in options(value)]
-        made = [thing for value in values for thing in things(value) if thing.made]
-        made = [thing for thing in made if thing.kind in _REMEMBERED_KINDS]
+        made = [obj for value in values for obj in objects(value) if obj.made]
+        made = [obj for obj in made if obj.kind in _LASTING_KINDS]
         if sort == "stream":
-            certain = len(made) == len(values) and len({thing.kind for thing in made}) == 1
+            certain = len(made) == len(values) and len({obj.kind for obj in made}) == 1
             if not certain:
                 return None
             if made[0].kind is Kind.CURRENT_STREAM:
                 once = all(setter.name == owner for setter in self._setters(owner, name, sort, unit))
-                return Remembered(saved(made[0]), {}) if once else None
+                return MemberValue(saved(made[0]), {}) if once else None
         if not made:
             enumerators = values and all(isinstance(value, str) for value in values)
-            return Remembered(either(values), {}) if enumerators else None
+            return MemberValue(join(values), {}) if enumerators else None
         if any(_is_complete(each, "unset") for each in held):
             # What is set on one descriptor does nothing for another that takes its place.
             held = [each for each in held if not _is_complete(each, "float32")]
-        fields = {key: either(found[key] for _, found in held if key in found) for key in FIELDS}
+        fields = {key: join(found[key] for _, found in held if key in found) for key in FIELDS}
         if not all(is_kind(found[STREAM], Kind.DEFAULT_STREAM) for _, found in held if STREAM in found):
             fields[STREAM] = None
-        return Remembered(Thing(made[0].kind, declared, made[0].made, kept=True), fields)
+        return MemberValue(Object(made[0].kind, declared, made[0].made, kept=True), fields)
 
-    def _find_held(self, owner: str, name: str, sort: str, unit: Unit) -> list[Remembered]:
+    def _find_held(self, owner: str, name: str, sort: str, unit: Unit) -> list[MemberValue]:
         setters = self._setters(owner, name, sort, unit)
         if any(function.damaged for function in setters):
-            return [Remembered(None, dict.fromkeys(FIELDS))]
+            return [MemberValue(None, dict.fromkeys(FIELDS))]
         # Callers matter for what they pass, but dozens of them add nothing.
         entries = self.symbols.entry_points([function for function in setters if function.parameters])
         entries = entries if len(entries) <= _MAX_RUNS else []
-        reached = {function for entry in entries for function in self._left_behind(entry).visited}
+        reached = {function for entry in entries for function in self._exit_state(entry).visited}
         entries += [function for function in setters if function not in reached]
-        return [each for entry in entries for each in self._left_behind(entry).values.get((owner, name), ())]
+        return [each for entry in entries for each in self._exit_state(entry).values.get((owner, name), ())]
 
     def _setters(self, owner: str, name: str, sort: str, unit: Unit) -> list[Function]:
         symbols = self.symbols
@@ -123,41 +123,41 @@ class Members:
         users = list(dict.fromkeys([*users, *(each for getter in getters for each in users_of(getter))]))
         return users if len(users) <= _MAX_RUNS else [each for each in users if _CONFIGURES.search(each.text)]
 
-    def _run(self, entry: Function) -> LeftBehind:
+    def _run(self, entry: Function) -> ExitState:
         interpreter = interpret(Context(self.relevance, entry, None))
-        found: defaultdict[tuple[str, str], list[Remembered]] = defaultdict(list)
+        found: defaultdict[tuple[str, str], list[MemberValue]] = defaultdict(list)
         if interpreter is None:
-            return LeftBehind(found, set())
+            return ExitState(found, set())
         context = interpreter.context
         store = context.state.store
         for (holder, name), held in {**context.initial, **store}.items():
             if not (holder.type.name or holder is context.globals):
                 continue
             # One handle stands for all those of an array or vector.
-            many = isinstance(held, Thing) and (held.type.array or held.type.name == "vector")
-            element = context.peek((things(held)[0], ELEMENT)) if many else None
-            is_handle = any((thing, key) in store for thing in things(element) for key in FIELDS)
+            many = isinstance(held, Object) and (held.type.array or held.type.name == "vector")
+            element = context.peek((objects(held)[0], ELEMENT)) if many else None
+            is_handle = any((obj, key) in store for obj in objects(element) for key in FIELDS)
             value = element if is_handle else held
             fields = {
-                key: _as_seen_later(store[thing, key], thing)
-                for thing in things(value)
+                key: _as_seen_later(store[obj, key], obj)
+                for obj in objects(value)
                 for key in FIELDS
-                if (thing, key) in store
+                if (obj, key) in store
             }
             if fields or (holder, name) in store:
                 member = self.symbols.field(holder.type.name, name, entry.unit)
-                found[member[0].name if member else holder.type.name, name].append(Remembered(value, fields))
-        return LeftBehind(found, interpreter.visited)
+                found[member[0].name if member else holder.type.name, name].append(MemberValue(value, fields))
+        return ExitState(found, interpreter.visited)
 
 
-def _is_complete(left: Remembered, level: str) -> bool:
+def _is_complete(left: MemberValue, level: str) -> bool:
     """Whether one entry point both makes and describes the descriptor, and leaves it at a math level."""
     math = left.fields.get(MATH)
-    made = isinstance(left.value, Thing) and left.value.made is not None
+    made = isinstance(left.value, Object) and left.value.made is not None
     return made and DESCRIBED in left.fields and isinstance(math, Setting) and math.level == level
 
 
-def _as_seen_later(value: Value, subject: Thing) -> Value:
+def _as_seen_later(value: Value, subject: Object) -> Value:
     """A function that does nothing with a handle but turn TF32 on is a switch for its callers."""
     if isinstance(value, Setting) and "TF32" in value.name and not subject.made and not value.served:
         return replace(value, chosen=True)

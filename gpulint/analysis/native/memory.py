@@ -6,7 +6,7 @@ import re
 import sys
 from functools import lru_cache
 
-from gpulint.analysis.native.context import Context, Flight, sites
+from gpulint.analysis.native.context import Context, PendingUse, sites
 from gpulint.analysis.native.events import EarlyHostAccess
 from gpulint.analysis.native.streams import may_be_same
 from gpulint.analysis.native.values import (
@@ -14,13 +14,13 @@ from gpulint.analysis.native.values import (
     Address,
     Kind,
     Location,
-    Spot,
-    Thing,
+    Object,
+    Point,
     Value,
     index_of,
     memory_of,
+    objects,
     options,
-    things,
 )
 from gpulint.source.native.nodes import Node
 from gpulint.source.native.unit import Function
@@ -32,9 +32,9 @@ _NUMBERS = re.compile(r"(?:(\d+)\*)?sizeof\((?:float|double|int|long|unsigned|\w
 class Memory:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.takes_turns = False  # the host waits round by round, as a pipeline does
+        self.is_pipelined = False  # the host waits round by round, as a pipeline does
 
-    def start(self, pointer: Value, source: str, spot: Spot, stream: Value) -> None:
+    def start(self, pointer: Value, source: str, point: Point, stream: Value) -> None:
         targets = [((block, ELEMENT), partial) for block, partial in memory_of(pointer)]
         targets += [
             (o.location, False)
@@ -43,14 +43,14 @@ class Memory:
         ]
         # One of several buffers, such as the idle half of a double buffer, is like a part of one.
         several = len([option for option in options(pointer) if option != 0]) > 1
-        elements = _copied(pointer, spot) if source == "download" else None
-        flights = [
-            Flight(place, source, spot, [stream], part or several, elements) for place, part in targets
+        elements = _copied(pointer, point) if source == "download" else None
+        in_flight = [
+            PendingUse(place, source, point, [stream], part or several, elements) for place, part in targets
         ]
-        self.context.state.flights += tuple(flights)
+        self.context.state.in_flight += tuple(in_flight)
 
-    def launch(self, kernel: Function | None, arguments: list[Value], spot: Spot, stream: Value) -> None:
-        """Starts a flight for each block of managed or pinned memory that the kernel is given."""
+    def launch(self, kernel: Function | None, arguments: list[Value], point: Point, stream: Value) -> None:
+        """Starts a pending use of each block of managed or pinned memory that the kernel is given."""
         if kernel is None:
             return
         context = self.context
@@ -58,7 +58,7 @@ class Memory:
             if "volatile" in kernel.unit.expanded.text[parameter.start : parameter.end]:
                 continue  # a flag by which the two sides signal on purpose
             reached = [(parameter.text, value)]
-            for holder in things(value):
+            for holder in objects(value):
                 for owner in context.symbols.lineage(holder.type.name, context.unit):
                     reached += [
                         (name, context.load((holder, name)))
@@ -70,7 +70,7 @@ class Memory:
                 if shared:
                     read_only = parameter.type.const and parameter.type.pointer
                     writes = not read_only and _may_write(kernel.text, name)
-                    self.start(pointer, "kernel" if writes else "upload", spot, stream)
+                    self.start(pointer, "kernel" if writes else "upload", point, stream)
         for name, variable in kernel.unit.variables.items():
             if (
                 name in kernel.words
@@ -81,39 +81,39 @@ class Memory:
                 self.start(
                     context.load(location) if variable.type.array else Address(location),
                     "kernel",
-                    spot,
+                    point,
                     stream,
                 )
 
     def touch(self, location: Location, node: Node, access: str, index: int | None = None) -> None:
         context = self.context
         holder = location[0]
-        for flight in context.state.flights:
-            whole = flight.location == (holder, ELEMENT)
-            if not (whole or flight.location == location):
+        for pending in context.state.in_flight:
+            whole = pending.location == (holder, ELEMENT)
+            if not (whole or pending.location == location):
                 continue
-            if index is not None and flight.elements and index not in flight.elements:
+            if index is not None and pending.elements and index not in pending.elements:
                 continue
-            if access == ("reads" if flight.source == "upload" else "writes") and flight.source != "kernel":
+            if access == ("reads" if pending.source == "upload" else "writes") and pending.source != "kernel":
                 continue
-            if flight.partial and (flight.source == "upload" or access == "writes" or self.takes_turns):
+            if pending.partial and (pending.source == "upload" or access == "writes" or self.is_pipelined):
                 continue
-            pinned = holder.kind in _SHARED_WITH_GPU or flight.source == "kernel"
-            wrong_wait = flight.wrong_wait.site() if flight.wrong_wait else None
+            pinned = holder.kind in _SHARED_WITH_GPU or pending.source == "kernel"
+            wrong_wait = pending.wrong_wait.site() if pending.wrong_wait else None
             event = EarlyHostAccess(
-                context.spot(node).site(),
+                context.point(node).site(),
                 sites(context.calls()),
                 access,
-                flight.spot.site(),
-                flight.source,
+                pending.point.site(),
+                pending.source,
                 pinned,
                 wrong_wait,
             )
             context.events.append(event)
-            self._end([flight])
+            self._end([pending])
 
     def touch_through(self, pointer: Value, node: Node, access: str) -> None:
-        if self.context.state.flights:
+        if self.context.state.in_flight:
             for block, _ in memory_of(pointer):
                 self.touch((block, ELEMENT), node, access)
             for option in options(pointer):
@@ -122,7 +122,7 @@ class Memory:
 
     def hand_over(self, value: Value, node: Node) -> None:
         """An entry point returns an object of its own, which its caller will take for filled."""
-        for block in things(value):
+        for block in objects(value):
             returns = self.context.entry.returns
             own = returns.name == "Tensor" or (block.made and block.type.name and not returns.pointer)
             given = any(
@@ -130,11 +130,11 @@ class Memory:
             )
             if own and not given and not block.kept:
                 parts = [block, *self._members_held_by_value(block)]
-                for flight in self.context.state.flights:
-                    if flight.location[0] in parts:
-                        self.touch(flight.location, node, "returns")
+                for pending in self.context.state.in_flight:
+                    if pending.location[0] in parts:
+                        self.touch(pending.location, node, "returns")
 
-    def _members_held_by_value(self, holder: Thing) -> list[Value]:
+    def _members_held_by_value(self, holder: Object) -> list[Value]:
         return [
             self.context.peek((holder, name))
             for owner in self.context.symbols.lineage(holder.type.name, self.context.unit)
@@ -142,49 +142,50 @@ class Memory:
             if field.type.array or field.type.name == "array"
         ]
 
-    def in_flight(self, value: Value) -> bool:
-        return any(flight.location[0] in things(value) for flight in self.context.state.flights)
+    def is_in_flight(self, value: Value) -> bool:
+        return any(pending.location[0] in objects(value) for pending in self.context.state.in_flight)
 
-    def host_waits(self, stream: Value, spot: Spot | None) -> None:
-        flights = self.context.state.flights
-        self.takes_turns |= self._is_one_of_many_waits(stream)
+    def host_waits(self, stream: Value, point: Point | None) -> None:
+        in_flight = self.context.state.in_flight
+        self.is_pipelined |= self._is_one_of_many_waits(stream)
         self._end(
-            [flight for flight in flights if any(may_be_same(stream, each) for each in flight.streams)], spot
+            [pending for pending in in_flight if any(may_be_same(stream, each) for each in pending.streams)],
+            point,
         )
 
     def record(self, event: Value, stream: Value) -> None:
-        for flight in self.context.state.flights:
-            if any(may_be_same(stream, each) for each in flight.streams):
-                flight.events += things(event)
+        for pending in self.context.state.in_flight:
+            if any(may_be_same(stream, each) for each in pending.streams):
+                pending.events += objects(event)
 
-    def behind(self, event: Value, *, recorded: bool) -> list[Flight]:
-        """The flights that are over when an event is. One that is recorded out of sight may cover any."""
-        flights = self.context.state.flights
-        return [f for f in flights if not recorded or any(thing in f.events for thing in things(event))]
+    def behind(self, event: Value, *, recorded: bool) -> list[PendingUse]:
+        """The uses that are over when an event is. One that is recorded out of sight may cover any."""
+        in_flight = self.context.state.in_flight
+        return [f for f in in_flight if not recorded or any(obj in f.events for obj in objects(event))]
 
-    def host_waits_for_event(self, event: Value, spot: Spot, *, recorded: bool) -> None:
-        self.takes_turns |= self._is_one_of_many_waits(event)
-        self._end(self.behind(event, recorded=recorded), spot)
+    def host_waits_for_event(self, event: Value, point: Point, *, recorded: bool) -> None:
+        self.is_pipelined |= self._is_one_of_many_waits(event)
+        self._end(self.behind(event, recorded=recorded), point)
 
     def _is_one_of_many_waits(self, awaited: Value) -> bool:
-        found = things(awaited)
-        return self.context.loops > 0 or len(found) > 1 or any(thing.several for thing in found)
+        found = objects(awaited)
+        return self.context.loops > 0 or len(found) > 1 or any(obj.several for obj in found)
 
-    def _end(self, ended: list[Flight], wait: Spot | None = None) -> None:
+    def _end(self, ended: list[PendingUse], wait: Point | None = None) -> None:
         state = self.context.state
-        state.flights = tuple(flight for flight in state.flights if flight not in ended)
-        for flight in ended:
-            flight.waited = True
-        for flight in state.flights:
-            flight.wrong_wait = wait or flight.wrong_wait
+        state.in_flight = tuple(pending for pending in state.in_flight if pending not in ended)
+        for pending in ended:
+            pending.waited = True
+        for pending in state.in_flight:
+            pending.wrong_wait = wait or pending.wrong_wait
 
 
-def _copied(target: Value, call: Spot) -> range | None:
+def _copied(target: Value, call: Point) -> range | None:
     """The elements that a copy fills, as far as literal offsets and a size such as `4 * sizeof(int)` show."""
     start = index_of(target)
     if start is None:
         return None
-    sizes = ("".join(Spot(call.function, size).text().split()) for size in call.node.children[3:4])
+    sizes = ("".join(Point(call.function, size).text().split()) for size in call.node.children[3:4])
     count = _NUMBERS.fullmatch(next(sizes, ""))
     return range(start, start + int(count[1] or 1) * int(count[2] or 1) if count else sys.maxsize)
 

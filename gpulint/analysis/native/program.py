@@ -99,7 +99,7 @@ class Program:
         )
 
     def _outcome(self, entry: Function, callers_unknown: bool) -> Outcome:
-        interpreter = interpret(Context(self.relevance, entry, self.members.recall))
+        interpreter = interpret(Context(self.relevance, entry, self.members.lookup_member))
         if interpreter is None:
             return Outcome()
         library = interpreter.library

@@ -13,12 +13,12 @@ from gpulint.source.project import Project
 from gpulint.source.text import HEADER_SUFFIXES, NATIVE_SUFFIXES
 
 
-def is_needless(facts: Facts, event: NativeEvent) -> bool:
+def is_harmless(facts: Facts, event: NativeEvent) -> bool:
     """Whether the fault is in dead code, or is a missing guard for which autograd makes up."""
     index, path = facts.index, event.at.use.path
     if facts.project.derived(_is_never_included, path) and not index.naming_file(os.path.basename(path)):
         return True
-    if not event.exports or any(_may_be_spelt_out(index, export) for export in event.exports):
+    if not event.exports or any(_may_be_built_for_getattr(index, export) for export in event.exports):
         return False
     if all(_is_dead(index, export) for export in event.exports):
         return True
@@ -58,7 +58,7 @@ def _holders(index: Index, export: Export) -> tuple[str, ...]:
         or not index.users(builders[0], "torch.utils.cpp_extension.load*")
     ):
         return ()
-    is_wrapped = any(index.takers(name, *builders) for name in export.fellows)
+    is_wrapped = any(index.takers(name, *builders) for name in export.siblings)
     return (*builders, *index.importers(builders[0])) if is_wrapped else ()
 
 
@@ -66,16 +66,16 @@ def _is_dead(index: Index, export: Export) -> bool:
     # The dispatcher calls operators, and Python's syntax calls special methods.
     if export.namespace or export.name.startswith("__") or _users(index, export, export.name):
         return False
-    return any(user.name for name in export.fellows for user in _users(index, export, name))
+    return any(user.name for name in export.siblings for user in _users(index, export, name))
 
 
-def _may_be_spelt_out(index: Index, export: Export) -> bool:
+def _may_be_built_for_getattr(index: Index, export: Export) -> bool:
     """Whether a file that uses the extension may put the name together for `getattr`."""
     name = export.name
     cuts = [at for at, letter in enumerate(name) if letter == "_"]
     pieces = [f'"{name[: at + 1]}{rest}' for at in cuts for rest in ("", "{*", "%*")]
     pieces += [f'"{field}{name[at:]}' for at in cuts for field in ("", "{}", "%s", "%d")]
-    files = {user.path for fellow in export.fellows if cuts for user in _users(index, export, fellow)}
+    files = {user.path for sibling in export.siblings if cuts for user in _users(index, export, sibling)}
     return any(
         index.users(path, ".getattr") and index.users(path, " ".join(pieces)) for path in sorted(files)
     )

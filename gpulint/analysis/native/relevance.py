@@ -27,7 +27,7 @@ class Relevance:
         self._known: dict[Function, bool] = {}
 
     def of(self, function: Function) -> bool:
-        """Whether it, or anything that it may call, speaks of the GPU."""
+        """Whether it, or anything that it may call, mentions the GPU."""
         if function not in self._known:
             self._search(function)
         return self._known[function]
@@ -42,7 +42,7 @@ class Relevance:
         queue, seen = [start], {start}
         for function in queue:
             known = self._known.get(function)
-            if known or (known is None and (_speaks_of_gpu(function))):
+            if known or (known is None and (_mentions_gpu(function))):
                 self._known[start] = self._known[function] = True
                 return
             if known is None:
@@ -81,5 +81,5 @@ def _only_passes_stream_on(function: Function) -> bool:
     return passes and body.count(";") == 1 and not _GPU_CODE.search(body)
 
 
-def _speaks_of_gpu(function: Function) -> bool:
+def _mentions_gpu(function: Function) -> bool:
     return bool(_GPU_CODE.search(function.text) or _SAFEGUARD.search(function.text))

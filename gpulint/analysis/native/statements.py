@@ -8,9 +8,9 @@ from functools import partial
 
 from gpulint.analysis.native.context import Context, State, merge
 from gpulint.analysis.native.expressions import Expressions
-from gpulint.analysis.native.foreign import unknown_code
+from gpulint.analysis.native.external_calls import unknown_code
 from gpulint.analysis.native.library import Call
-from gpulint.analysis.native.values import Kind, Thing, Value, Variable, either, is_kind
+from gpulint.analysis.native.values import Kind, Object, Value, Variable, is_kind, join
 from gpulint.source.native.nodes import Node, Type
 
 
@@ -81,7 +81,7 @@ class Statements(Expressions):
                 self._unreadable(expression)  # a macro from a header that is not in the project
 
     def _unreadable(self, node: Node) -> None:
-        unknown_code(self.library, Call(self.context.spot(node), node.text, []), discarded=True)
+        unknown_code(self.library, Call(self.context.point(node), node.text, []), discarded=True)
 
     def _declare(self, node: Node) -> Value:
         context, declared = self.context, node.type
@@ -98,7 +98,7 @@ class Statements(Expressions):
             value = self.construct(declared, given.children if given else (), node)
         else:
             value = self.evaluate(given)
-        variable = scope[node.text] = Variable((Thing(Kind.VARIABLE), node.text), declared)
+        variable = scope[node.text] = Variable((Object(Kind.VARIABLE), node.text), declared)
         if declared.static:
             self.statics[node] = variable
             value = self._on_later_calls(value, node)
@@ -108,7 +108,7 @@ class Statements(Expressions):
             self.store(variable.location, value, declared, node)
         if is_kind(value, Kind.GUARD):
             context.frames[-1].cleanups.append(lambda: self._release_guard(node, *before))
-        elif isinstance(value, Thing) and value.made and value.made.node is node and not declared.static:
+        elif isinstance(value, Object) and value.made and value.made.node is node and not declared.static:
             context.frames[-1].cleanups.append(lambda: self.destroy(value, node))
         return value
 
@@ -118,18 +118,18 @@ class Statements(Expressions):
 
     def _on_later_calls(self, value: Value, node: Node) -> Value:
         """A static variable is initialised once, and may have been changed since."""
-        if isinstance(value, Thing):
+        if isinstance(value, Object):
             if value.kind is Kind.CURRENT_STREAM:
-                return Thing(Kind.CACHED_STREAM, made=self.context.spot(node))
+                return Object(Kind.CACHED_STREAM, made=self.context.point(node))
             value.kept, value.unguarded = True, False
             if value.kind is Kind.OPAQUE:
-                return Thing(Kind.OPAQUE, value.type, kept=True)
+                return Object(Kind.OPAQUE, value.type, kept=True)
         return None if isinstance(value, int) and not node.type.const else value
 
     def _release_guard(self, node: Node, selected: bool, current: Value, works: int) -> None:
         state = self.context.state
         if state.selected and not selected and works == len(self.library.streams.works):
-            self.library.devices.failed = "lapsed", self.context.spot(node)
+            self.library.devices.failed = "lapsed", self.context.point(node)
         state.selected, state.current = selected, current
 
     def alternatives(self, paths: Sequence[Callable[[], Value]]) -> Value:
@@ -142,7 +142,7 @@ class Statements(Expressions):
             if context.state.live:
                 values.append(value)
         context.state = merge(ends)
-        return either(values)
+        return join(values)
 
     def _branch(self, node: Node) -> Value:
         context = self.context
@@ -154,7 +154,7 @@ class Statements(Expressions):
         idle = is_kind(condition, Kind.STATUS) and _is_empty(consequence) and _is_empty(alternative)
         decided = None if idle else self.test(condition)
         if decided is None or self._chooses_math(node):
-            context.conditions.append((condition, context.spot(test)))
+            context.conditions.append((condition, context.point(test)))
             value = self.alternatives(
                 [lambda: self.evaluate(consequence), lambda: self.evaluate(alternative)]
             )
@@ -176,15 +176,17 @@ class Statements(Expressions):
         context = self.context
         if node.text != "once":
             self._forget_counters(node)
-        earlier, fetches = context.state.flights, self.library.launches.fetches
+        earlier, fetches = context.state.in_flight, self.library.launches.fetches
         exits = self._round(node)
-        left = [flight for flight in context.state.flights if flight not in earlier]
+        left = [pending for pending in context.state.in_flight if pending not in earlier]
         checked_next = context.state.launches and self.library.launches.fetches > fetches
-        again = checked_next or any(not flight.partial for flight in left)
+        again = checked_next or any(not pending.partial for pending in left)
         if node.text != "once" and context.state.live and again:
             exits.append(context.state.copy())
             # The next round works on another part of such a buffer.
-            context.state.flights = tuple(f for f in context.state.flights if not (f.partial and f in left))
+            context.state.in_flight = tuple(
+                f for f in context.state.in_flight if not (f.partial and f in left)
+            )
             exits += self._round(node)
         context.state = merge([context.state, *exits])
 
@@ -211,7 +213,7 @@ class Statements(Expressions):
             if node.kind == "assign" and node.children[0].kind == "name":
                 variable = self.variable(node.children[0].text)
                 if variable and isinstance(store.get(variable.location), int) and not variable.type.pointer:
-                    store[variable.location] = Thing(Kind.COUNT)
+                    store[variable.location] = Object(Kind.COUNT)
 
     def _switch(self, node: Node) -> None:
         context = self.context
@@ -222,7 +224,7 @@ class Statements(Expressions):
         only = labels.index(condition) if isinstance(condition, str) and condition in labels else None
         start, jumps = context.state, context.frames[-1].jumps
         context.state = State(live=False)
-        context.conditions.append((condition, context.spot(subject)))
+        context.conditions.append((condition, context.point(subject)))
         jumps.append([])
         for number, case in enumerate(cases):
             if only in (None, number):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gpulint.analysis.native.context import Context, sites
 from gpulint.analysis.native.events import Insertion, OffStreamWork, Site
 from gpulint.analysis.native.names import canonical
-from gpulint.analysis.native.values import Kind, Spot, Thing, Value, is_kind, memory_of, options, things
+from gpulint.analysis.native.values import Kind, Object, Point, Value, is_kind, memory_of, objects, options
 from gpulint.source.native.nodes import last_name
 from gpulint.source.text import Span
 
@@ -27,13 +27,13 @@ _DECLARES_CURRENT_STREAM = re.compile(r"#\s*include\s*<ATen/cuda/CUDAContext\.h>
 
 @dataclass(eq=False)
 class Work:
-    spot: Spot
+    point: Point
     what: str
     form: str
     stream: Value
-    calls: list[Spot]
+    calls: list[Point]
     shared: bool | None  # it uses the caller's data; None if that is not known
-    offered: str = ""  # a variable of its own function that holds the caller's stream
+    callers_stream: str = ""  # a variable of its own function that holds the caller's stream
     caller_has_stream: bool = False
     after_own_work: bool = False
     ordered_before: bool = False
@@ -41,23 +41,23 @@ class Work:
     host_waits: bool = False
 
 
-def as_stream(value: Value, spot: Spot | None = None) -> Value:
+def as_stream(value: Value, point: Point | None = None) -> Value:
     if value == 0 or (isinstance(value, str) and canonical(last_name(value)) in _DEFAULT_NAMES):
-        return Thing(Kind.DEFAULT_STREAM, made=spot)
+        return Object(Kind.DEFAULT_STREAM, made=point)
     return value
 
 
 def saved(value: Value) -> Value:
     """A value as later calls find it, by when another stream may be current."""
-    if isinstance(value, Thing) and value.kind is Kind.CURRENT_STREAM:
-        return Thing(Kind.CACHED_STREAM, made=value.made)
+    if isinstance(value, Object) and value.kind is Kind.CURRENT_STREAM:
+        return Object(Kind.CACHED_STREAM, made=value.made)
     return value
 
 
 def may_be_same(one: Value, other: Value) -> bool:
     """False only for streams that are certainly different, or need not be the same."""
     one, other = as_stream(one), as_stream(other)
-    if not (isinstance(one, Thing) and isinstance(other, Thing)) or one is other:
+    if not (isinstance(one, Object) and isinstance(other, Object)) or one is other:
         return True
     kinds = {one.kind, other.kind}
     if not kinds.issubset(STREAMS) or kinds == {Kind.DEFAULT_STREAM, Kind.BLOCKING_STREAM}:
@@ -67,38 +67,38 @@ def may_be_same(one: Value, other: Value) -> bool:
     return len(kinds) == 1 and one.kind not in (Kind.PRIVATE_STREAM, Kind.BLOCKING_STREAM)
 
 
-def off_stream(stream: Value) -> Thing | None:
+def off_stream(stream: Value) -> Object | None:
     """The stream, if it is certainly not the one that a caller works on."""
-    found = [option for option in map(as_stream, options(stream)) if isinstance(option, Thing)]
-    certain = len(found) == len(options(stream)) and all(thing.kind in _OFF_STREAM for thing in found)
+    found = [option for option in map(as_stream, options(stream)) if isinstance(option, Object)]
+    certain = len(found) == len(options(stream)) and all(obj.kind in _OFF_STREAM for obj in found)
     return found[0] if certain else None
 
 
-def _configuration_below(spot: Spot) -> Site | None:
+def _configuration_below(point: Point) -> Site | None:
     """A launch's `<<<…>>>`, where it is not on the line of the kernel's name."""
-    node = spot.node
-    apart = node.kind == "launch" and "\n" in spot.text()[: node.children[1].start - node.start]
-    return Spot(spot.function, node.children[1]).site() if apart else None
+    node = point.node
+    apart = node.kind == "launch" and "\n" in point.text()[: node.children[1].start - node.start]
+    return Point(point.function, node.children[1]).site() if apart else None
 
 
 class Streams:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.works: list[Work] = []
-        self.recorded: dict[Thing, Value] = {}  # the stream on which each event was last recorded
+        self.recorded: dict[Object, Value] = {}  # the stream on which each event was last recorded
         self.drained = False  # the host has waited for the caller's stream, and queued nothing since
         self.waiting: list[Value] = []  # streams that were made to wait for another
         self.waits = 0
         self.tested = False  # the code asks whether it was given a stream
         self.orders_default = False
 
-    def add(self, spot: Spot, what: str, form: str, stream: Value, data: list[Value]) -> Work:
+    def add(self, point: Point, what: str, form: str, stream: Value, data: list[Value]) -> Work:
         stream = as_stream(stream)
-        work = Work(spot, what, form, stream, self.context.calls(), self._shared(data))
+        work = Work(point, what, form, stream, self.context.calls(), self._shared(data))
         if off_stream(stream):
             work.ordered_before = self.drained or any(may_be_same(stream, other) for other in self.waiting)
             work.after_own_work = any(not off_stream(earlier.stream) for earlier in self.works)
-            self._find_offer(work)
+            self._find_callers_stream(work)
         else:
             self.drained = False
         self.works.append(work)
@@ -129,7 +129,7 @@ class Streams:
         own = any(block.made and block.kind in (*_OWN_MEMORY, Kind.TENSOR) for block in blocks)
         return False if (own or not data) and not opaque else None
 
-    def _find_offer(self, work: Work) -> None:
+    def _find_callers_stream(self, work: Work) -> None:
         context = self.context
         for frame in context.frames:
             for name, variable in context.variables(frame):
@@ -139,8 +139,8 @@ class Streams:
                 )
                 if passed or is_kind(value, Kind.CURRENT_STREAM, Kind.GIVEN_STREAM):
                     work.caller_has_stream = True
-                    if frame is context.frames[-1] and not work.offered:
-                        work.offered = name
+                    if frame is context.frames[-1] and not work.callers_stream:
+                        work.callers_stream = name
 
     def finish(self) -> None:
         context = self.context
@@ -149,20 +149,20 @@ class Streams:
             if stream and self._races(work, stream):
                 origin = stream.made
                 passed = (
-                    origin is not None and origin.function is not work.spot.function and origin in work.calls
+                    origin is not None and origin.function is not work.point.function and origin in work.calls
                 )
                 kind = Kind.PRIVATE_STREAM if stream.kind is Kind.BLOCKING_STREAM else stream.kind
                 event = OffStreamWork(
-                    at=(origin if origin and passed else work.spot).site(),
-                    work=work.spot.site(),
+                    at=(origin if origin and passed else work.point).site(),
+                    work=work.point.site(),
                     what=work.what,
                     form="argument" if passed else work.form,
                     stream=kind.value,
-                    origin=None if passed else origin.site() if origin else _configuration_below(work.spot),
+                    origin=None if passed else origin.site() if origin else _configuration_below(work.point),
                     torch=self._under_torch(work),
-                    offered="" if passed else work.offered,
+                    callers_stream="" if passed else work.callers_stream,
                     callers=sites(work.calls),
-                    mend=None if passed else self._mend(work),
+                    fix=None if passed else self._fix(work),
                 )
                 context.events.append(event)
 
@@ -170,10 +170,10 @@ class Streams:
         entry, symbols = self.context.entry, self.context.symbols
         is_program = entry.name == "main" or entry.name.isupper()
         return not is_program and any(
-            symbols.uses_torch(spot.function.unit) for spot in (*work.calls, work.spot)
+            symbols.uses_torch(point.function.unit) for point in (*work.calls, work.point)
         )
 
-    def _races(self, work: Work, stream: Thing) -> bool:
+    def _races(self, work: Work, stream: Object) -> bool:
         others = [other for other in self.works if not off_stream(other.stream)]
         needs_before = work.shared is not False or work.after_own_work
         before = work.ordered_before or not needs_before
@@ -189,16 +189,16 @@ class Streams:
             amid_work = work.after_own_work or (bool(others) and not work.ordered_after)
             return (torch and work.shared is True) or (amid_work and (torch or work.caller_has_stream))
         mixed = self.context.entry.name != "main" and any(
-            other.spot.function is work.spot.function and things(other.stream) for other in others
+            other.point.function is work.point.function and objects(other.stream) for other in others
         )
         return torch or work.caller_has_stream or mixed
 
-    def _mend(self, work: Work) -> Insertion | None:
-        node, unit = work.spot.node, work.spot.function.unit
+    def _fix(self, work: Work) -> Insertion | None:
+        node, unit = work.point.node, work.point.function.unit
         if node.kind != "launch" or len(node.children[1].children) not in (2, 3):
             return None
         text = self.context.symbols.codebase.texts.get(unit.path, "")
-        stream = work.offered or (
+        stream = work.callers_stream or (
             "at::cuda::getCurrentCUDAStream()" if _DECLARES_CURRENT_STREAM.search(text) else ""
         )
         settings = node.children[1]

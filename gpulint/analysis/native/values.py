@@ -15,7 +15,9 @@ ELEMENT = "*"  # the one field that stands for all of an array, or for what a po
 _MAX_ALTERNATIVES = 6
 
 
-class Spot(NamedTuple):
+class Point(NamedTuple):
+    """A program point."""
+
     function: Function
     node: Node
 
@@ -62,19 +64,19 @@ class Kind(Enum):
 
 
 @dataclass(eq=False, slots=True)
-class Thing:
-    """An object, block of memory, stream or handle. A pointer to it is the same `Thing`."""
+class Object:
+    """An object, block of memory, stream or handle. A pointer to it is the same `Object`."""
 
     kind: Kind = Kind.OPAQUE
     type: Type = UNTYPED
-    made: Spot | None = None  # None: it comes from outside
+    made: Point | None = None  # None: it comes from outside
     kept: bool = False  # made by an earlier call, and held in a member or global
     unguarded: bool = False  # tied to the current device before any was selected
     several: bool = False  # stands for any element of an array
     content: Value = None  # a policy's stream, an iterator's memory, or what a given stream came with
 
 
-Location: TypeAlias = tuple[Thing, str]
+Location: TypeAlias = tuple[Object, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,7 @@ class Closure:
     node: Node
     function: Function
     scopes: list[dict[str, Variable]]
-    this: Thing | None
+    this: Object | None
 
 
 @dataclass(eq=False, slots=True)
@@ -105,55 +107,55 @@ class Setting:
     """The math type of a descriptor or handle, and the call that gave it."""
 
     level: str  # unset, initial, tf32, search or float32
-    spot: Spot
+    point: Point
     name: str = ""
     chosen: bool = False  # TF32 is plainly wanted
     served: bool = False  # the function that set it has computed with it
 
 
 @dataclass(frozen=True, slots=True)
-class Either:
+class OneOf:
     options: tuple[Value, ...]
 
 
 # A `str` is a name that the project does not define as a variable: an enumerator or a function.
-Value: TypeAlias = Thing | Address | Closure | Setting | Either | int | str | None
+Value: TypeAlias = Object | Address | Closure | Setting | OneOf | int | str | None
 
 
 def options(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Either) else (value,)
+    return value.options if isinstance(value, OneOf) else (value,)
 
 
-def either(values: Iterable[Value]) -> Value:
+def join(values: Iterable[Value]) -> Value:
     distinct: dict[Value, None] = {}
     for value in values:
-        if isinstance(value, Either):
+        if isinstance(value, OneOf):
             distinct.update(dict.fromkeys(value.options))
         else:
             distinct[value] = None
     if len(distinct) == 1:
         return distinct.popitem()[0]
-    return Either(tuple(distinct)) if 0 < len(distinct) <= _MAX_ALTERNATIVES else None
+    return OneOf(tuple(distinct)) if 0 < len(distinct) <= _MAX_ALTERNATIVES else None
 
 
-def things(value: Value) -> list[Thing]:
-    if isinstance(value, Either):
-        return [option for option in value.options if isinstance(option, Thing)]
-    return [value] if isinstance(value, Thing) else []
+def objects(value: Value) -> list[Object]:
+    if isinstance(value, OneOf):
+        return [option for option in value.options if isinstance(option, Object)]
+    return [value] if isinstance(value, Object) else []
 
 
 def is_kind(value: Value, *kinds: Kind) -> bool:
-    """Whether any of the things that a value may be is of one of the kinds."""
-    if isinstance(value, Thing):
+    """Whether any of the objects that a value may be is of one of the kinds."""
+    if isinstance(value, Object):
         return value.kind in kinds
-    return isinstance(value, Either) and any(thing.kind in kinds for thing in things(value))
+    return isinstance(value, OneOf) and any(obj.kind in kinds for obj in objects(value))
 
 
-def memory_of(value: Value) -> list[tuple[Thing, bool]]:
+def memory_of(value: Value) -> list[tuple[Object, bool]]:
     """The blocks that a pointer may point into, each with whether it points to only a part."""
     found = []
     for option in options(value):
-        if isinstance(option, Thing):
+        if isinstance(option, Object):
             found += memory_of(option.content) if option.kind is Kind.DEVICE_ITERATOR else []
             found.append((option, option.several))
         elif isinstance(option, Address) and option.location[1] == ELEMENT:
@@ -163,12 +165,12 @@ def memory_of(value: Value) -> list[tuple[Thing, bool]]:
 
 def index_of(pointer: Value, step: Value = 0) -> int | None:
     """The element of its block that lies `step` past a pointer."""
-    start = pointer.index if isinstance(pointer, Address) else 0 if isinstance(pointer, Thing) else None
+    start = pointer.index if isinstance(pointer, Address) else 0 if isinstance(pointer, Object) else None
     return start + step if start is not None and isinstance(step, int) else None
 
 
 def truth(value: Value) -> bool | None:
     if isinstance(value, int):
         return bool(value)
-    real = isinstance(value, Thing) and value.made and not value.kept
+    real = isinstance(value, Object) and value.made and not value.kept
     return True if real and is_kind(value, Kind.HANDLE, Kind.MANAGED, Kind.PINNED, Kind.DEVICE) else None

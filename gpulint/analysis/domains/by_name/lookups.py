@@ -30,7 +30,7 @@ from gpulint.findings import Obstacle
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_MOST_NAMESAKES = 4
+_MOST_DEFINITIONS = 4
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def from_library_registry(vm: Machine, registry: Value | None, name: Value | Non
 
 def _decorated(vm: Machine, name: Value | None) -> Iterator[tuple[Class | Function, nodes.Expression]]:
     text = usual_value(name)
-    for symbol in vm.index.decorated(text)[:_MOST_NAMESAKES] if isinstance(text, str) else ():
+    for symbol in vm.index.decorated(text)[:_MOST_DEFINITIONS] if isinstance(text, str) else ():
         scope = names.module_scope(vm, symbol.path)
         definition = names.member(vm, scope, symbol.name) if scope else None
         if isinstance(definition, Class | Function):

@@ -10,9 +10,9 @@ from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, known_buffer
 from gpulint.analysis.domains.ordering.events import CustomOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
-from gpulint.analysis.domains.ordering.streams import Stream, lane_of
+from gpulint.analysis.domains.ordering.streams import Stream, queue_of
 from gpulint.analysis.domains.ordering.syntax import is_in_place
-from gpulint.analysis.domains.ordering.timeline import MAIN, Lane
+from gpulint.analysis.domains.ordering.timeline import MAIN, Queue
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import (
@@ -37,7 +37,7 @@ _WRAPPING_A_HANDLE = ("ExternalStream", "from_external", "external_stream")
 
 @dataclass(frozen=True)
 class _CupyStream(Fact):
-    lane: Lane
+    queue: Queue
 
 
 class Cupy(HazardTracker):
@@ -46,9 +46,9 @@ class Cupy(HazardTracker):
         self._outer: list[_CupyStream | None] = []
 
     @property
-    def lane(self) -> Lane:
+    def queue(self) -> Queue:
         current: _CupyStream | None = self.cells.get(_CupyStream)
-        return current.lane if current else MAIN
+        return current.queue if current else MAIN
 
     def entry_started(self, entry: Entry) -> None:
         self._outer = []
@@ -61,7 +61,7 @@ class Cupy(HazardTracker):
         if not (isinstance(manager, External) and manager.name.startswith(_CUPY) and manager.note(Stream)):
             return False
         self._outer.append(self.cells.get(_CupyStream))
-        self.remember(_CupyStream, _CupyStream(lane_of(manager)))
+        self.remember(_CupyStream, _CupyStream(queue_of(manager)))
         return True
 
     def context_left(self, manager: Value, span: Span) -> None:
@@ -74,22 +74,22 @@ class Cupy(HazardTracker):
         if not call.name.startswith(_CUPY):
             return result
         if name in _WRAPPING_A_HANDLE:
-            return noted(result, Stream(lane_of(call.get(0, "ptr"))))
+            return noted(result, Stream(queue_of(call.get(0, "ptr"))))
         if name == "Stream":
             # Without this flag a stream is implicitly ordered with stream 0.
             is_apart = literal(call.get(1, "non_blocking")) is True
-            return noted(result, Stream(Lane(call.span, self.timeline.run) if is_apart else MAIN))
+            return noted(result, Stream(Queue(call.span, self.timeline.run) if is_apart else MAIN))
         if name == "get_current_stream":
-            return noted(result, Stream(self.lane))
+            return noted(result, Stream(self.queue))
         if name == "use":
-            self.remember(_CupyStream, _CupyStream(lane_of(call.receiver)))
+            self.remember(_CupyStream, _CupyStream(queue_of(call.receiver)))
         elif self._queues(call, name):
             self._launch(call, name, result)
         return result
 
     def _exchange(self, to_cupy: bool, source: Value) -> None:
         """`__dlpack__` makes the consumer's stream wait; a capsule cannot."""
-        ours, torchs = self.lane, self.timeline.current.lane
+        ours, torchs = self.queue, self.timeline.current.queue
         if to_cupy and isinstance(source, Tensor | Opaque):
             self.timeline.wait(ours, self.timeline.now(torchs))
         elif _is_array(source) and isinstance(source, External) and "lpack()" not in source.name[-8:]:
@@ -102,23 +102,23 @@ class Cupy(HazardTracker):
 
     def _launch(self, call: Call, name: str, result: Value) -> None:
         given = call.keywords.get("stream")
-        lane = self.lane if is_none(given) else lane_of(given)
+        queue = self.queue if is_none(given) else queue_of(given)
         arguments = [*call.values(), *([call.receiver] if call.receiver and _is_array(call.receiver) else [])]
         waits, is_kernel = name in knowledge.names("custom_ops", "cupy", "waiting"), call.name.endswith(")")
-        op = self._op((isinstance(call.node, nodes.Call) and nodes.path_of(call.node.callee)) or name, lane)
+        op = self._op((isinstance(call.node, nodes.Call) and nodes.path_of(call.node.callee)) or name, queue)
         made = None if waits or (is_kernel and "Raw" in call.name) else result
         launching = self.vm.tracker(Launching)
         if is_kernel or waits:
-            launching.call(op, lane, call.span, arguments, made, Ordering(synchronises=waits))
+            launching.call(op, queue, call.span, arguments, made, Ordering(synchronises=waits))
         else:
             writes = launching.operands([call.keywords["out"]], call.span) if "out" in call.keywords else []
             writes = writes or [self.memory.fresh(result, call.span)]
             launching.launch(
-                op, lane, call.span, launching.operands(arguments, call.span), writes, Ordering()
+                op, queue, call.span, launching.operands(arguments, call.span), writes, Ordering()
             )
 
-    def _op(self, name: str, lane: Lane) -> CustomOp:
-        return CustomOp(name, "default" if lane is MAIN else "given", "CuPy")
+    def _op(self, name: str, queue: Queue) -> CustomOp:
+        return CustomOp(name, "default" if queue is MAIN else "given", "CuPy")
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         if operator in ("[]", "f") or not any(map(_is_array, operands)):
@@ -130,21 +130,21 @@ class Cupy(HazardTracker):
             made, writes = operands[0], reads[:1]
         else:
             writes = [self.memory.fresh(made, span)]
-        launching.launch(self._op(operator, self.lane), self.lane, span, reads, writes, Ordering())
+        launching.launch(self._op(operator, self.queue), self.queue, span, reads, writes, Ordering())
         return made
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
         if _is_array(owner) and (buffer := known_buffer(owner)):
-            launching, op = self.vm.tracker(Launching), self._op("__setitem__", self.lane)
+            launching, op = self.vm.tracker(Launching), self._op("__setitem__", self.queue)
             writes = [self.memory.subscript(buffer, key)]
-            launching.launch(op, self.lane, span, launching.operands([value], span), writes, Ordering())
+            launching.launch(op, self.queue, span, launching.operands([value], span), writes, Ordering())
 
 
 def _is_array(value: Value) -> bool:
     return isinstance(value, External) and value.name.startswith(_CUPY) and value.note(Buffer) is not None
 
 
-class Kernels(HazardTracker):
+class KernelLaunches(HazardTracker):
     """Launches of the form `kernel[grid](…)`."""
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
@@ -154,7 +154,7 @@ class Kernels(HazardTracker):
         if call.name.startswith("numba.cuda."):
             name = call.last_name
             if name in _WRAPPING_A_HANDLE:
-                return noted(result, Stream(lane_of(call.get(0, "ptr"))))
+                return noted(result, Stream(queue_of(call.get(0, "ptr"))))
             # Numba's own streams are implicitly ordered with stream 0.
             return noted(result, Stream(MAIN)) if name in ("stream", "default_stream") else result
         launch = call.receiver.note(kernels.Launch) if call.receiver and call.name == ".__call__" else None
@@ -163,15 +163,15 @@ class Kernels(HazardTracker):
         return result
 
     def _launch(self, launch: kernels.Launch, call: Call) -> None:
-        lane, stream = self.timeline.current.lane, "current"
+        queue, stream = self.timeline.current.queue, "current"
         if launch.runtime == "Numba":
             parts = launch.configuration.items.members if isinstance(launch.configuration, Sequence) else ()
             is_default = len(parts) < 3 or literal(parts[2]) == 0
-            lane, stream = (MAIN, "default") if is_default else (lane_of(parts[2]), "given")
+            queue, stream = (MAIN, "default") if is_default else (queue_of(parts[2]), "given")
         launching, reads, writes = self.vm.tracker(Launching), list[Buffer](), list[Buffer]()
         for value, use in kernels.uses(self.vm, launch, call):
             for buffer in self.memory.buffers([value], call.span) if use != kernels.Use() else ():
                 is_output = use.changes or (use.stores and buffer.storage in launching.blank)
                 (writes if is_output else reads).append(buffer)
         op = CustomOp(launch.kernel.node.name, stream, launch.runtime)
-        launching.launch(op, lane, call.span, reads, writes, Ordering())
+        launching.launch(op, queue, call.span, reads, writes, Ordering())

@@ -8,8 +8,8 @@ from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
 from gpulint.analysis.domains.ordering.buffers import Buffer
 from gpulint.analysis.domains.ordering.events import CustomOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
-from gpulint.analysis.domains.ordering.streams import Stream, lane_of
-from gpulint.analysis.domains.ordering.timeline import MAIN, Kind, Lane
+from gpulint.analysis.domains.ordering.streams import Stream, queue_of
+from gpulint.analysis.domains.ordering.timeline import MAIN, Kind, Queue
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import Call, Fact, Value, literal, noted
@@ -30,7 +30,7 @@ class _Bound(Fact):
 class Engines(HazardTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._onnx_lane = Lane()
+        self._onnx_queue = Queue()
 
     def entry_started(self, entry: Entry) -> None:
         for key in list(self.cells) if not entry.instance else ():
@@ -57,13 +57,13 @@ class Engines(HazardTracker):
 
     def _enqueue(self, call: Call, name: str) -> None:
         handle = call.keywords.get("stream_handle") or (call.arguments[-1] if call.arguments else None)
-        lane = MAIN if literal(handle) == 0 else lane_of(handle)
+        queue = MAIN if literal(handle) == 0 else queue_of(handle)
         launching = self.vm.tracker(Launching)
         operands = self._bound("set_tensor_address") + launching.operands(call.values(), call.span)
         reads = [buffer for buffer in operands if self._is_filled(buffer)]
         writes = [buffer for buffer in operands if buffer not in reads]
-        op = CustomOp(name, "default" if lane is MAIN else "given", "TensorRT")
-        launching.launch(op, lane, call.span, reads, writes, Ordering())
+        op = CustomOp(name, "default" if queue is MAIN else "given", "TensorRT")
+        launching.launch(op, queue, call.span, reads, writes, Ordering())
 
     def _is_filled(self, buffer: Buffer) -> bool:
         """Inputs and outputs are bound alike; an input is what other code has written."""
@@ -76,11 +76,11 @@ class Engines(HazardTracker):
     def _run(self, call: Call) -> None:
         index = self.vm.index
         if index.users_anywhere(_SHARES_A_STREAM):
-            lane, synchronises = self.timeline.current.lane, True
+            queue, synchronises = self.timeline.current.queue, True
         else:
-            lane, synchronises = self._onnx_lane, not index.users(call.span.path, _RETURNS_EARLY)
+            queue, synchronises = self._onnx_queue, not index.users(call.span.path, _RETURNS_EARLY)
         reads, writes = (self._bound(f"bind_{side}", f"bind_ortvalue_{side}") for side in ("input", "output"))
         op = CustomOp("run_with_iobinding", "private", "ONNX Runtime")
         self.vm.tracker(Launching).launch(
-            op, lane, call.span, reads, writes, Ordering(synchronises=synchronises)
+            op, queue, call.span, reads, writes, Ordering(synchronises=synchronises)
         )

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
 from gpulint.analysis.domains.ordering.events import CustomOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
-from gpulint.analysis.domains.ordering.streams import Stream, dotted_name, lane_of
-from gpulint.analysis.domains.ordering.timeline import MAIN, UNPROVED, Lane
+from gpulint.analysis.domains.ordering.streams import Stream, dotted_name, queue_of
+from gpulint.analysis.domains.ordering.timeline import MAIN, OP_STREAM, Queue
 from gpulint.analysis.domains.ordering.untyped import as_unknown
 from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
@@ -48,22 +48,22 @@ class _Loaded(Fact):
 class Extensions(HazardTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._private: dict[str, Lane] = {}
+        self._private: dict[str, Queue] = {}
         target = vm.facts.target
-        self._taught: dict[NativeStream, tuple[str, ...]] = {
+        self._configured: dict[NativeStream, tuple[str, ...]] = {
             "current": target.current_stream_ops,
             "default": target.default_stream_ops,
             "private": target.own_stream_ops,
         }
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
-        if isinstance(callee, Function) and any(self._taught.values()):
+        if isinstance(callee, Function) and any(self._configured.values()):
             name = dotted_name(self.vm, callee)
-            if call.node and (use := self._taught_use(name)):
+            if call.node and (use := self._configured_use(name)):
                 self.vm.notify("escaped", replace(call, name=name))
                 return self._launch(name, use, call, UNKNOWN)
         elif isinstance(callee, External) and callee.name.startswith("torch.ops."):
-            written = None if self._taught_use(callee.name) else self._written_in_python(callee.name)
+            written = None if self._configured_use(callee.name) else self._written_in_python(callee.name)
             return self.vm.call(written, call) if written else None
         return None
 
@@ -78,7 +78,7 @@ class Extensions(HazardTracker):
             result, name = External(name), f"{loaded.by.name}(){name}"
         if not isinstance(result, External) or name.startswith(("builtins.", "numpy.array", "torch.cuda.")):
             return result
-        if use := self._taught_use(name):
+        if use := self._configured_use(name):
             return self._launch(name, use, call, result)
         namespace, function = _operator(name)
         loader = _loader_of(call.receiver)
@@ -101,9 +101,9 @@ class Extensions(HazardTracker):
         stream = call.get(4, "stream")
         is_current = is_none(stream) and not call.open_keywords
         op = CustomOp("_compile_kernel", "current" if is_current else "given")
-        lane = self.timeline.current.lane if is_current else lane_of(stream)
+        queue = self.timeline.current.queue if is_current else queue_of(stream)
         self.vm.tracker(Launching).call(
-            op, lane, call.span, [call.get(2, "args") or UNKNOWN], None, Ordering()
+            op, queue, call.span, [call.get(2, "args") or UNKNOWN], None, Ordering()
         )
         return result
 
@@ -113,8 +113,10 @@ class Extensions(HazardTracker):
         is_known = module in sys.stdlib_module_names or module in ("torch", "numpy", "cupy", "einops")
         return module.isidentifier() and not is_known and self.timeline.current.switch is not None
 
-    def _taught_use(self, name: str) -> StreamUse | None:
-        return next((StreamUse(stream) for stream, ops in self._taught.items() if covers(ops, name)), None)
+    def _configured_use(self, name: str) -> StreamUse | None:
+        return next(
+            (StreamUse(stream) for stream, ops in self._configured.items() if covers(ops, name)), None
+        )
 
     def _is_built(self, name: str) -> bool:
         """Whether a name lies in a module that `setup.py` builds, or in a package's module without source."""
@@ -141,7 +143,7 @@ class Extensions(HazardTracker):
         return None
 
     def _launch(self, name: str, use: StreamUse | None, call: Call, result: Value) -> Value:
-        stream, lane = self._lane(name, use, call)
+        stream, queue = self._queue_of_op(name, use, call)
         gives_status = call.name.startswith(("ctypes.", "numpy.ctypeslib."))
         result = result if gives_status else as_unknown(result, call)
         order = Ordering(use.waits_before, use.ordered_after, use.synchronises) if use else Ordering()
@@ -151,23 +153,23 @@ class Extensions(HazardTracker):
                 one.storage for one in self.memory.buffers(call.arguments[:1], call.span)
             )
         self.vm.tracker(Launching).call(
-            op, lane, call.span, call.values(), None if gives_status else result, order
+            op, queue, call.span, call.values(), None if gives_status else result, order
         )
         return result
 
-    def _lane(self, name: str, use: StreamUse | None, call: Call) -> tuple[str, Lane]:
+    def _queue_of_op(self, name: str, use: StreamUse | None, call: Call) -> tuple[str, Queue]:
         stream = use.stream if use else "unknown"
         given = next((value for value in call.values() if value.note(Stream)), None)
         if use and stream == "argument":
             given = call.get(use.argument)
             if given and _is_null(given):
                 return "default", MAIN
-            return "given", lane_of(given)
+            return "given", queue_of(given)
         if stream == "unknown":
-            return ("given", lane_of(given)) if given else ("unknown", UNPROVED)
+            return ("given", queue_of(given)) if given else ("unknown", OP_STREAM)
         if stream == "private":
-            return stream, self._private.setdefault(name, Lane(call.span))
-        return stream, MAIN if stream == "default" else self.timeline.current.lane
+            return stream, self._private.setdefault(name, Queue(call.span))
+        return stream, MAIN if stream == "default" else self.timeline.current.queue
 
 
 def _operator(name: str) -> tuple[str, str]:

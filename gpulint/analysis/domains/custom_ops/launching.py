@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpulint.analysis.domains.ordering.buffers import Buffer
-from gpulint.analysis.domains.ordering.events import Act, CustomOp, UncapturedOp
+from gpulint.analysis.domains.ordering.events import AccessKind, CustomOp, UncapturedOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
-from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNPROVED, UNSURE, Kind, Lane, Work
+from gpulint.analysis.domains.ordering.timeline import ANY_STREAM, HOST, MAIN, OP_STREAM, Kind, Queue, Work
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
@@ -50,7 +50,7 @@ class Launching(HazardTracker):
     def call(
         self,
         op: CustomOp,
-        lane: Lane,
+        queue: Queue,
         span: Span,
         arguments: list[Value],
         result: Value | None,
@@ -64,7 +64,7 @@ class Launching(HazardTracker):
         if result is not None and (operands or op.runtime != "extension"):
             writes.append(self.memory.fresh(result, span))
         if operands or writes:
-            work = self.launch(op, lane, span, reads, writes, order, arguments)
+            work = self.launch(op, queue, span, reads, writes, order, arguments)
             self._in_place = None if has_outputs else (work, reads)
 
     def discarded(self, value: Value, span: Span) -> None:
@@ -75,7 +75,7 @@ class Launching(HazardTracker):
     def launch(
         self,
         op: CustomOp,
-        lane: Lane,
+        queue: Queue,
         span: Span,
         reads: list[Buffer],
         writes: list[Buffer],
@@ -83,25 +83,27 @@ class Launching(HazardTracker):
         arguments: list[Value] | None = None,
     ) -> Work:
         timeline, current = self.timeline, self.timeline.current
-        if lane is UNSURE or lane is current.lane:
-            lane = UNSURE if current.lane is UNSURE else current.lane
+        if queue is ANY_STREAM or queue is current.queue:
+            queue = ANY_STREAM if current.queue is ANY_STREAM else current.queue
             op = CustomOp(op.name, "current", op.runtime, op.launch)
         device = accelerator_among(arguments or []) if op.runtime == "extension" else on_gpu(span)
-        work = Work(Kind.KERNEL, lane, span, device, heavy=True, op=op)
-        if lane is UNPROVED:
-            self.hazards.submit(Work(Kind.KERNEL, current.lane, span, device, heavy=True), reads, [])
-            return timeline.queue(timeline.stamp(work), [], writes)
+        work = Work(Kind.KERNEL, queue, span, device, heavy=True, op=op)
+        if queue is OP_STREAM:
+            self.hazards.submit(Work(Kind.KERNEL, current.queue, span, device, heavy=True), reads, [])
+            return timeline.enqueue(timeline.stamp(work), [], writes)
         if order.waits_before:
-            timeline.wait(lane, timeline.now(current.lane))
-        if current.is_capture and current.switch and lane is MAIN:
-            self.hazards.add(UncapturedOp(timeline.stamp(work).touch(Act.WRITES), current.switch), span)
-            work.lane = current.lane
+            timeline.wait(queue, timeline.now(current.queue))
+        if current.is_capture and current.switch and queue is MAIN:
+            self.hazards.add(
+                UncapturedOp(timeline.stamp(work).access(AccessKind.WRITES), current.switch), span
+            )
+            work.queue = current.queue
         self.hazards.check_inputs(work, reads)
         self.hazards.submit(work, reads, writes)
-        if lane is current.lane:
+        if queue is current.queue:
             self.vm.tracker(Lifetimes).note(work, reads + writes, [])
         if order.synchronises:
-            timeline.wait(HOST, timeline.now(lane))
+            timeline.wait(HOST, timeline.now(queue))
         elif order.ordered_after:
-            timeline.wait(current.lane, timeline.now(lane))
+            timeline.wait(current.queue, timeline.now(queue))
         return work

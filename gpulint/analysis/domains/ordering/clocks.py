@@ -73,14 +73,14 @@ class Clocks(HazardTracker):
         super().__init__(vm)
         self._is_timing = False
         self._launches_block = False
-        self._doubt = 0  # when unknown code last had the chance to wait
+        self._maybe_waited_at = 0  # when unknown code last had the chance to wait
         self._began = 0
         self._found: list[tuple[Mistimed, Device, Span]] = []
-        self._excused: set[Span] = set()  # stops that measure no GPU work, such as deadlines
-        self._filed: set[Span] = set()  # stops whose time goes into a dictionary for known callers
-        self._shown: set[Span] = set()  # and of those, the ones that something is seen to use
+        self._ignored: set[Span] = set()  # stops that measure no GPU work, such as deadlines
+        self._stored: set[Span] = set()  # stops whose time goes into a dictionary for known callers
+        self._used: set[Span] = set()  # and of those, the ones that something is seen to use
         self._pre_hook: Value | None = None
-        self._began_settled = False  # a sync came before the last reading
+        self._began_synchronised = False  # a sync came before the last reading
         self._timed_from: set[Frame] = set()  # the calls under way at the last reading
 
     def wants_detail(self) -> bool:
@@ -103,7 +103,7 @@ class Clocks(HazardTracker):
         elif call.name.endswith("register_forward_hook") and self._pre_hook and call.arguments:
             self._time_hooks(self._pre_hook, call.arguments[0], call.span)
         elif self._is_timing and call.last_name == "to" and self._may_fetch(call):
-            self._doubt = self.timeline.tick()
+            self._maybe_waited_at = self.timeline.tick()
         elif call.name.endswith(".total_seconds") and call.receiver:
             interval = call.receiver.note(Interval)
             return noted(result, interval) if interval else result
@@ -125,13 +125,13 @@ class Clocks(HazardTracker):
             if (
                 call.name == ".__call__"
                 and not isinstance(getattr(call.node, "callee", None), nodes.Attribute)
-                and self._began_settled
+                and self._began_synchronised
                 and not self._timed_from.isdisjoint((self.vm.frame, self.vm.frame.caller))
                 and not any(self.memory.is_host(one) or _is_no_input(one) for one in given)
             ):
                 self._queue_step(call.span, UNKNOWN_DEVICE)
         elif call.name == "time.sleep" or self._may_wait(call, given):
-            self._doubt = self.timeline.tick()
+            self._maybe_waited_at = self.timeline.tick()
 
     def _may_wait(self, call: Call, given: list[Value]) -> bool:
         if call.name.startswith(("torch.", "builtins.", "cupy.", "numba.")):
@@ -147,7 +147,7 @@ class Clocks(HazardTracker):
         return any(explicit and time > self._began for time, explicit, _ in self.timeline.host_waits[-20:])
 
     def _queue_step(self, span: Span, device: Device) -> None:
-        work = Work(Kind.KERNEL, self.timeline.current.lane, span, device, heavy=True)
+        work = Work(Kind.KERNEL, self.timeline.current.queue, span, device, heavy=True)
         self.hazards.submit(work, [], [])
 
     def _reading(self, span: Span) -> Reading:
@@ -155,11 +155,11 @@ class Clocks(HazardTracker):
         queued = tuple(
             work
             for work in timeline.queued()
-            if not work.awaited_by_chance
+            if not work.conditionally_awaited
             and work.kind in (Kind.KERNEL, Kind.COPY, Kind.COLLECTIVE)
-            and work.time > max(self._doubt, self._began)
+            and work.time > max(self._maybe_waited_at, self._began)
         )
-        self._timed_from, self._began_settled = set(vm.frame.stack()), self._has_synchronised()
+        self._timed_from, self._began_synchronised = set(vm.frame.stack()), self._has_synchronised()
         passes = tuple((loop, loop.passes) for loop in vm.loops)
         return Reading(span, vm.via(), timeline.tick(), vm.steps, timeline.run, passes, queued)
 
@@ -169,7 +169,7 @@ class Clocks(HazardTracker):
             return result
         interval = next(filter(None, (operand.note(Interval) for operand in operands)), None)
         if interval and operator in ("<", ">", "<=", ">="):
-            self._excused.add(interval.stop)
+            self._ignored.add(interval.stop)
         elif operator in ("-", "+"):
             stop, start = operands[0].note(Reading), operands[-1].note(Reading)
             if operator == "-" and start and (len(operands) == 1 or not stop):
@@ -197,12 +197,12 @@ class Clocks(HazardTracker):
         if function and isinstance(target, nodes.Subscript) and isinstance(target.index, nodes.Constant):
             owner = vm.frame.scope.cells.get(nodes.path_of(target.owner))
             if isinstance(owner, Mapping) and vm.index.callers(difference.path, function.definition):
-                self._filed.add(stop.span)
+                self._stored.add(stop.span)
         return False
 
     def _use(self, values: Iterable[Value]) -> None:
-        if self._filed:
-            self._shown.update(interval.stop for one in held(values, 100) if (interval := one.note(Interval)))
+        if self._stored:
+            self._used.update(interval.stop for one in held(values, 100) if (interval := one.note(Interval)))
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         self._use([value])
@@ -213,19 +213,19 @@ class Clocks(HazardTracker):
         waits = [wait for wait in self.timeline.host_waits if start.time < wait[0] < stop.time]
         if any(loop_born >= start.step for *_, loop_born in waits):
             return  # a loop that waits on each pass leaves only its last one out
-        marks = [one for one in self.timeline.queued() if one.kind is Kind.MARK and one.time > start.time]
+        marks = [one for one in self.timeline.queued() if one.kind is Kind.EVENT and one.time > start.time]
         if len(marks) > 1 or any(mark.switch for mark in marks):
             return  # events time the GPU's share, or the work is meant to go on in the background
         if self.vm.frame.in_setup:
-            self._excused.add(stop.span)  # what a constructor times is loading or compiling
+            self._ignored.add(stop.span)  # what a constructor times is loading or compiling
         inside = [work for work in stop.queued if work.time > start.time]
-        waited_in_vain = not waits or self.timeline.last_completed < start.time
-        if work := _weightiest(
-            [one for one in inside if one.heavy or (waited_in_vain and self._is_deliberate(one))]
+        waited_for_nothing = not waits or self.timeline.last_completed < start.time
+        if work := _heaviest(
+            [one for one in inside if one.heavy or (waited_for_nothing and self._is_deliberate(one))]
         ):
             self._add(Mistimed("stop", stop.span, start.span, work.span, stop.via), work, stop)
         elif any(explicit for _, explicit, _ in waits) and (
-            work := _weightiest([one for one in start.queued if one.heavy and not one.in_setup])
+            work := _heaviest([one for one in start.queued if one.heavy and not one.in_setup])
         ):
             self._add(Mistimed("start", start.span, stop.span, work.span, start.via), work, stop)
 
@@ -244,7 +244,7 @@ class Clocks(HazardTracker):
             self.vm.call(timed, Call(call.span, [], node=call.node))
             stop = self._reading(call.span)
             waits = any(time > start.time for time, *_ in self.timeline.host_waits[-1:])
-            if not waits and (work := _weightiest([one for one in stop.queued if one.time > start.time])):
+            if not waits and (work := _heaviest([one for one in stop.queued if one.time > start.time])):
                 self._add(Mistimed("timer", call.span, None, work.span, stop.via), work, stop)
 
     def _time_hooks(self, before: Value, after: Value, span: Span) -> None:
@@ -300,10 +300,10 @@ class Clocks(HazardTracker):
         judge = self.vm.tracker(Judge)
         stops = {event.other for event, *_ in self._found if event.fault == "stop"}
         late = {event.reading for event, *_ in self._found if event.fault == "stop"}
-        self._excused |= self._filed - self._shown
+        self._ignored |= self._stored - self._used
         for event, device, stop in () if self._launches_block else self._found:
             repeats = event.fault == "start" and (event.reading in stops or event.reading in late)
-            if stop not in self._excused and not repeats and judge.strength(device) >= SymbolKind.CHOSEN:
+            if stop not in self._ignored and not repeats and judge.strength(device) >= SymbolKind.CHOSEN:
                 self.hazards.add(replace(event, grade=judge.grade_of_device(device)), event.reading)
 
 
@@ -314,5 +314,5 @@ def _is_no_input(value: Value) -> bool:
     return isinstance(literal(value), str) or (isinstance(value, Scalar) and value.kind == "text")
 
 
-def _weightiest(works: list[Work]) -> Work | None:
+def _heaviest(works: list[Work]) -> Work | None:
     return max(works, key=lambda work: (work.device.strength, work.heavy), default=None)

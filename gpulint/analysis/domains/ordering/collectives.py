@@ -7,7 +7,7 @@ from functools import cache
 
 from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, end_of, held, storages_held
-from gpulint.analysis.domains.ordering.events import Act, BusyBuffer, Touch
+from gpulint.analysis.domains.ordering.events import Access, AccessKind, BusyBuffer
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
 from gpulint.analysis.domains.ordering.syntax import (
@@ -16,7 +16,7 @@ from gpulint.analysis.domains.ordering.syntax import (
     statement_at,
     variables_in,
 )
-from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, Kind, Lane, Work
+from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, Kind, Queue, Work
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import (
@@ -117,23 +117,25 @@ class Collectives(HazardTracker):
         for one in operands:
             if isinstance(one, Tensor) and not one.note(Buffer):
                 attach(one, Buffer(one.storage))  # so that a join with another tensor does not lose it
-        lane, device = timeline.current.lane, accelerator_among(operands)
-        issued = timeline.stamp(Work(Kind.COLLECTIVE, lane, call.span))
+        queue, device = timeline.current.queue, accelerator_among(operands)
+        issued = timeline.stamp(Work(Kind.COLLECTIVE, queue, call.span))
         self.hazards.check_inputs(issued, [] if on_host else reads or writes)
         if on_host:
             self.hazards.on_host(call.span, reads + writes)
         self.hazards.check(issued, reads, writes)
         if flag is None or (isinstance(flag, Constant) and not literal(flag)):
-            if call.last_name == "broadcast" and not any(timeline.is_blank(one.storage) for one in writes):
+            if call.last_name == "broadcast" and not any(
+                timeline.is_unwritten(one.storage) for one in writes
+            ):
                 reads, writes = writes, []  # this may be the rank that sends
             if not on_host:
-                work = timeline.stamp(Work(Kind.KERNEL, lane, call.span, device, True))
-                self.vm.tracker(Lifetimes).note(timeline.queue(work, reads, writes), reads + writes, [])
+                work = timeline.stamp(Work(Kind.KERNEL, queue, call.span, device, True))
+                self.vm.tracker(Lifetimes).note(timeline.enqueue(work, reads, writes), reads + writes, [])
             return None
-        own = Lane(call.span, timeline.run, is_collective=True)
-        timeline.wait(own, timeline.now(lane), imagined=True)
+        own = Queue(call.span, timeline.run, is_collective=True)
+        timeline.wait(own, timeline.now(queue), assumed=True)
         work = Work(Kind.COLLECTIVE, own, call.span, device, True, optional=not isinstance(flag, Constant))
-        self._started[timeline.queue(timeline.stamp(work), reads, writes)] = bool(outputs or not inputs)
+        self._started[timeline.enqueue(timeline.stamp(work), reads, writes)] = bool(outputs or not inputs)
         if on_host:
             self._on_host.add(work)
         if work.optional and not is_a_statement(self.vm, call):
@@ -142,7 +144,7 @@ class Collectives(HazardTracker):
             self._overwritten.add(work)
         return work
 
-    def solely_held(self, handle: Value, others: list[Value]) -> Work | None:
+    def only_held_by(self, handle: Value, others: list[Value]) -> Work | None:
         """The pending work, which fills a buffer, for which only this handle can wait."""
         for work in self._handles([handle]) - self._kept - self._handles(others):
             if self._started.get(work) and not work.optional and not self.timeline.follows(MAIN, work):
@@ -172,8 +174,8 @@ class Collectives(HazardTracker):
         siblings = (work for work in self._started if work.span in sites and work not in self._overwritten)
         chains = {work.via for work in works}
         for work in {*works, *(one for one in siblings if one.via in chains or one.time < latest)}:
-            waiter = HOST if work in self._on_host else self.timeline.current.lane
-            self.timeline.wait(waiter, self.timeline.now(work.lane))
+            waiter = HOST if work in self._on_host else self.timeline.current.queue
+            self.timeline.wait(waiter, self.timeline.now(work.queue))
 
     def _handles(self, values: list[Value]) -> frozenset[Work]:
         return frozenset(
@@ -210,7 +212,7 @@ class Collectives(HazardTracker):
             if any(one is work and writes for one, _, writes in outputs) and not self._may_be_meant(
                 work, value
             ):
-                event = BusyBuffer(work.touch(Act.WRITES), Touch(span, Act.HANDS_OVER))
+                event = BusyBuffer(work.access(AccessKind.WRITES), Access(span, AccessKind.HANDS_OVER))
                 self.hazards.add(event, work.span)
 
     def _may_be_meant(self, work: Work, result: Value) -> bool:
@@ -245,9 +247,9 @@ class Collectives(HazardTracker):
                 and work.span not in sites
                 and not self.timeline.follows(MAIN, work)
             ):
-                later = Touch(end_of(function), Act.HANDS_OVER)
+                later = Access(end_of(function), AccessKind.HANDS_OVER)
                 assumption = Assumption("wait_on_device", within=function.node, unawaited=(work.span, MAIN))
-                self.hazards.add(BusyBuffer(work.touch(Act.WRITES), later), work.span, assumption)
+                self.hazards.add(BusyBuffer(work.access(AccessKind.WRITES), later), work.span, assumption)
 
 
 def _row(name: str) -> list[str]:

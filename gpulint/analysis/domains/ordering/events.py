@@ -9,7 +9,7 @@ from gpulint.grades import PROVED, Grade
 from gpulint.source.text import Span
 
 
-class Act(Enum):
+class AccessKind(Enum):
     READS = "reads"
     WRITES = "writes"
     HANDS_OVER = "hands over"  # to a caller or another thread
@@ -26,11 +26,11 @@ class CustomOp:
 
 
 @dataclass(frozen=True)
-class Touch:
+class Access:
     """One use of a buffer."""
 
     span: Span
-    act: Act
+    act: AccessKind
     via: tuple[Span, ...] = ()
     switch: Span | None = None  # where its side stream was made current
     op: CustomOp | None = None
@@ -40,8 +40,8 @@ class Touch:
 class Hazard:
     """Two uses of the same memory, one of them a write, that nothing orders."""
 
-    earlier: Touch
-    later: Touch
+    earlier: Access
+    later: Access
 
 
 @dataclass(frozen=True)
@@ -69,16 +69,16 @@ class BusyBuffer(Hazard):
 class UncapturedOp:
     """A custom op that leaves the stream of a graph capture."""
 
-    touch: Touch
+    access: Access
     capture: Span
 
 
 @dataclass(frozen=True)
 class FreedInUse:
     allocated: Span
-    used: Touch  # on another stream
+    used: Access  # on another stream
     freed: Span
-    recorded_in_vain: bool = False  # `used` is a `record_stream` that names the allocating stream
+    names_own_stream: bool = False  # `used` is a `record_stream` that names the allocating stream
 
 
 @dataclass(frozen=True)

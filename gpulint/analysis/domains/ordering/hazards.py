@@ -8,23 +8,23 @@ from functools import cached_property
 
 from gpulint.analysis.domains.ordering.buffers import Buffer, storages_held
 from gpulint.analysis.domains.ordering.events import (
-    Act,
+    Access,
+    AccessKind,
     BusyBuffer,
     CopyInFlight,
     CustomOpRace,
     Hazard,
     StreamRace,
-    Touch,
     UncheckedOp,
 )
 from gpulint.analysis.domains.ordering.memory import Memory
 from gpulint.analysis.domains.ordering.timeline import (
+    ANY_STREAM,
     HOST,
     MAIN,
-    UNPROVED,
-    UNSURE,
+    OP_STREAM,
     Kind,
-    Lane,
+    Queue,
     Timeline,
     Work,
 )
@@ -43,9 +43,9 @@ class Assumption:
     callers: str  # that no importer has the features under this key of `[callers]` in the table
     function: nodes.Function | None = None  # that nothing in the file calls it
     within: nodes.Function | None = None  # only importers that call it count
-    lane: Lane | None = None  # that no importer names the attribute that holds this stream
+    queue: Queue | None = None  # that no importer names the attribute that holds this stream
     never_waits: bool = False  # that this stream nowhere waits for another
-    unawaited: tuple[Span, Lane] | None = None  # that the lane nowhere waits for the work begun there
+    unawaited: tuple[Span, Queue] | None = None  # that the queue nowhere waits for the work begun there
     joined: Span | None = None  # that the work begun there is joined, and no function only forks or joins
 
 
@@ -71,7 +71,7 @@ class Hazards(HazardTracker):
         self.entry = Entry(None)
         self._found: list[tuple[Hashable, Hashable, Assumption | None]] = []
         self.racing: set[Hashable] = set()  # the streams whose work something uses too early
-        self.unforked: set[Lane] = set()  # and those that start too early
+        self.unforked: set[Queue] = set()  # and those that start too early
         self.places: set[Span] = set()  # of the hazards that stand, with the calls that lead there
         self.shared_models: set[Buffer] = set()  # those whose parameters a side stream uses
         self._called: set[nodes.Function] = set()
@@ -84,69 +84,72 @@ class Hazards(HazardTracker):
             self._called.add(function.node)
 
     def submit(self, work: Work, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> Work:
-        """Queues work on its lane, after checking that the lane is ordered after what it depends on."""
+        """Queues work on its queue, after checking that the queue is ordered after what it depends on."""
         self.timeline.stamp(work)
-        if work.lane is not MAIN and work.kind is not Kind.UNFOLLOWED and (models := self.memory.models):
+        if work.queue is not MAIN and work.kind is not Kind.UNFOLLOWED and (models := self.memory.models):
             wholes = [models[one.storage] for one in (*reads, *writes) if one.storage in models]
             self.shared_models.update(wholes)
             reads = [*reads, *wholes]
-        if work.lane is not MAIN or not self.timeline.is_plain:
+        if work.queue is not MAIN or not self.timeline.is_single_stream:
             self.check(work, reads, writes)
-        return self.timeline.queue(work, reads, writes)
+        return self.timeline.enqueue(work, reads, writes)
 
     def on_host(self, span: Span, reads: Sequence[Buffer], writes: Sequence[Buffer] = ()) -> None:
-        if not self.timeline.is_plain:
+        if not self.timeline.is_single_stream:
             self.check(self.timeline.stamp(Work(Kind.KERNEL, HOST, span)), reads, writes)
 
     def check(self, later: Work, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> None:
-        for buffers, act in (writes, Act.WRITES), (reads, Act.READS):
+        for buffers, act in (writes, AccessKind.WRITES), (reads, AccessKind.READS):
             for buffer in buffers:
-                if conflict := self.conflict(later, buffer, act is Act.WRITES):
+                if conflict := self.conflict(later, buffer, act is AccessKind.WRITES):
                     work, earlier = conflict
                     is_assumed = work.run != later.run or buffer.storage in self.memory.ambiguous
                     # Of a list of lists, a loop may well take other members than those that were picked.
                     is_assumed |= len(buffer.region) > 1 and buffer.storage in self.memory.gradients
-                    self.report(work, earlier, later, later.touch(act), is_assumed)
+                    self.report(work, earlier, later, later.access(act), is_assumed)
 
-    def conflict(self, later: Work, buffer: Buffer, writes: bool) -> tuple[Work, Act] | None:
-        since = self.memory.redrawn.get(buffer.storage, 0)
+    def conflict(self, later: Work, buffer: Buffer, writes: bool) -> tuple[Work, AccessKind] | None:
+        since = self.memory.rebound_at.get(buffer.storage, 0)
         for work, other, wrote in self.timeline.uses(buffer.storage):
             if (
                 (wrote or writes)
-                and work.lane is not later.lane
+                and work.queue is not later.queue
                 and work.step >= since
                 and other.overlaps(buffer)
                 and self._can_race(work, later, wrote)
             ):
                 allocates = work.kind is Kind.ALLOCATION
-                return work, Act.ALLOCATES if allocates else Act.WRITES if wrote else Act.READS
+                return (
+                    work,
+                    AccessKind.ALLOCATES if allocates else AccessKind.WRITES if wrote else AccessKind.READS,
+                )
         return None
 
     def _can_race(self, work: Work, later: Work, wrote: bool) -> bool:
-        if self.timeline.follows(later.lane, work) or later.lane is UNPROVED:
+        if self.timeline.follows(later.queue, work) or later.queue is OP_STREAM:
             return False
         if any((test, not outcome) in later.guards for test, outcome in work.guards):
             return False
-        if (work.optional or work.awaited_by_chance) and not later.guards <= work.guards:
+        if (work.optional or work.conditionally_awaited) and not later.guards <= work.guards:
             return False
         if work.optional and work.completed:
             return False
-        if work.lane is UNPROVED:
+        if work.queue is OP_STREAM:
             return wrote and work.run == later.run
-        if later.lane is HOST:
+        if later.queue is HOST:
             return work.kind in (Kind.COPY, Kind.COLLECTIVE)
         if work.kind is Kind.COLLECTIVE:  # a process group runs its own work in order
             return later.kind not in (Kind.COLLECTIVE, Kind.UNFOLLOWED)
-        if work.lane is MAIN and (work.run != later.run or (work.in_setup and not later.in_setup)):
-            return False  # long past
+        if work.queue is MAIN and (work.run != later.run or (work.in_setup and not later.in_setup)):
+            return False  # it has long finished
         return work.kind is not Kind.ALLOCATION or self._may_be_in_use(work, later)
 
     def _may_be_in_use(self, allocation: Work, later: Work) -> bool:
         """A block that was just allocated may have been freed by work that is still queued."""
-        if any(loop.born > allocation.step for loop in self.vm.loops) or allocation.lane is not MAIN:
+        if any(loop.born > allocation.step for loop in self.vm.loops) or allocation.queue is not MAIN:
             return False
         return any(
-            work.heavy and work.lane is MAIN and not self.timeline.follows(later.lane, work)
+            work.heavy and work.queue is MAIN and not self.timeline.follows(later.queue, work)
             for work in self.timeline.queued()
             if work.time < allocation.time and work.run == later.run
         )
@@ -155,26 +158,26 @@ class Hazards(HazardTracker):
         """An entry's arguments, and the state that it finds, were made on its caller's stream."""
         timeline, function = self.timeline, self.entry.function
         earlier = timeline.earlier
-        if later.lane in (MAIN, UNPROVED) or not earlier or not function:
+        if later.queue in (MAIN, OP_STREAM) or not earlier or not function:
             return
         for storage in (buffer.storage for buffer in inputs):
             parameter = self.memory.given.get(storage)
             if parameter and not function.node.start <= parameter.start < function.node.end:
-                continue  # a closure's variable: the function around it has had its say
+                continue  # a closure's variable: it was checked in the function around it
             if (
                 (parameter or (not storage.born and self._is_state(storage)))
                 and not timeline.was_written(storage)
-                and not timeline.follows(later.lane, earlier)
+                and not timeline.follows(later.queue, earlier)
             ):
-                made = Touch(parameter or storage.made_at, Act.CALLS)
+                made = Access(parameter or storage.made_at, AccessKind.CALLS)
                 kind = CustomOpRace if later.op else StreamRace
-                touch = timeline.stamp(later).touch(Act.READS)
+                access = timeline.stamp(later).access(AccessKind.READS)
                 # State may be long settled, so it counts only on a stream that waits nowhere at all.
-                assumption = Assumption("", function.node, lane=later.lane, never_waits=not parameter)
-                if later.lane is UNSURE:  # only a join shows that it is a side stream
+                assumption = Assumption("", function.node, queue=later.queue, never_waits=not parameter)
+                if later.queue is ANY_STREAM:  # only a join shows that it is a side stream
                     assumption = replace(assumption, callers="order_streams", joined=later.span)
-                self.add(kind(made, touch), _key(touch), assumption)
-                self.unforked.add(later.lane)
+                self.add(kind(made, access), _key(access), assumption)
+                self.unforked.add(later.queue)
 
     def _is_state(self, storage: Storage) -> bool:
         """Whether the entry's object or module holds it, rather than that unknown code has just made it."""
@@ -182,23 +185,25 @@ class Hazards(HazardTracker):
         kept = [*instance.unknown.values(), instance] if instance else []
         return storage in storages_held([*self.vm.top_level.cells.values(), *kept])
 
-    def report(self, work: Work, act: Act, later: Work, touch: Touch, is_assumed: bool) -> None:
+    def report(self, work: Work, act: AccessKind, later: Work, access: Access, is_assumed: bool) -> None:
         kind: type[Hazard] = StreamRace
-        callers, key = "wait_on_device", _key(touch) if work.lane is MAIN else work.switch or work.span
-        if work.lane is UNPROVED and work.op:
-            return self.add(UncheckedOp(work.touch(act), touch), work.op.name)
+        callers, key = "wait_on_device", _key(access) if work.queue is MAIN else work.switch or work.span
+        if work.queue is OP_STREAM and work.op:
+            return self.add(UncheckedOp(work.access(act), access), work.op.name)
         if work.kind is Kind.COLLECTIVE:
             kind, callers, key = BusyBuffer, "wait_for_handles", work.span
-        elif later.lane is HOST:
+        elif later.queue is HOST:
             kind, callers, key = CopyInFlight, "wait_on_host", work.span
         elif ops := [one for one in (work, later) if one.op and one.op.stream != "current"]:
             kind, key = CustomOpRace, ops[0].span
-        function = self.entry.function.node if self.entry.function and touch.act is Act.HANDS_OVER else None
-        assumption = Assumption(callers, function, lane=work.lane, unawaited=(work.span, later.lane))
-        self.add(kind(work.touch(act), touch), key, assumption if is_assumed else None)
-        self.racing.add(work.lane.identity)
+        function = (
+            self.entry.function.node if self.entry.function and access.act is AccessKind.HANDS_OVER else None
+        )
+        assumption = Assumption(callers, function, queue=work.queue, unawaited=(work.span, later.queue))
+        self.add(kind(work.access(act), access), key, assumption if is_assumed else None)
+        self.racing.add(work.queue.identity)
         # One missing wait is one fault.
-        return self.timeline.mend(later.lane, work.lane)
+        return self.timeline.assume_wait(later.queue, work.queue)
 
     def add(self, event: Hashable, key: Hashable, assumption: Assumption | None = None) -> None:
         """Of the events of one class with one key, only one is reported."""
@@ -207,7 +212,7 @@ class Hazards(HazardTracker):
     def finished(self) -> None:
         reported: set[Hashable] = set()
         for event, key, assumption in sorted(self._found, key=lambda found: found[2] is not None):
-            if (type(event), key) not in reported and (assumption is None or self._stands(assumption)):
+            if (type(event), key) not in reported and (assumption is None or self._holds(assumption)):
                 reported.add((type(event), key))
                 if isinstance(event, StreamRace):
                     functions = sum(
@@ -215,28 +220,30 @@ class Hazards(HazardTracker):
                     )
                     event = replace(event, is_in_closure=functions > 1)
                 self.vm.facts.add(event)
-                for touch in (event.earlier, event.later) if isinstance(event, Hazard) else ():
-                    self.places.update((touch.span, *touch.via))
+                for access in (event.earlier, event.later) if isinstance(event, Hazard) else ():
+                    self.places.update((access.span, *access.via))
 
-    def _stands(self, assumption: Assumption) -> bool:
+    def _holds(self, assumption: Assumption) -> bool:
         if assumption.function in self._called:
             return False
         if assumption.unawaited:
             span, waiter = assumption.unawaited
-            waiters = (HOST,) if waiter is HOST else (HOST, UNSURE, waiter.identity)
+            waiters = (HOST,) if waiter is HOST else (HOST, ANY_STREAM, waiter.identity)
             if any((span, one) in self.timeline.awaited for one in waiters):
                 return False
-        if assumption.joined and (assumption.joined not in self.timeline.joined or self._orders_apart()):
+        if assumption.joined and (
+            assumption.joined not in self.timeline.joined or self._waits_in_another_function()
+        ):
             return False
-        lane = assumption.lane
-        if lane and assumption.never_waits and self.timeline.have_waited & {lane.identity, UNSURE}:
+        queue = assumption.queue
+        if queue and assumption.never_waits and self.timeline.have_waited & {queue.identity, ANY_STREAM}:
             return False
-        if assumption.never_waits and self.timeline.drained:
+        if assumption.never_waits and self.timeline.synchronised_at:
             return False
         # Others may order a borrowed stream: only half of a fork and join shows that the rest is missing.
-        if lane and lane.is_borrowed and lane.identity not in self._ordered_here(assumption):
+        if queue and queue.is_borrowed and queue.identity not in self._ordered_here(assumption):
             return False
-        if lane and lane.attribute and self.importers_use(f".{lane.attribute}"):
+        if queue and queue.attribute and self.importers_use(f".{queue.attribute}"):
             return False
         words = assumption.callers and table("ordering")["callers"][assumption.callers]
         return not (words and self.importers_use(words, assumption.function or assumption.within))
@@ -249,7 +256,7 @@ class Hazards(HazardTracker):
             files &= {caller.symbol.path for caller in index.callers(path, callee.definition)}
         return bool(files)
 
-    def _orders_apart(self) -> bool:
+    def _waits_in_another_function(self) -> bool:
         """Whether the file makes a stream wait in one function, and gives it work in another."""
         users, path, rows = self.vm.index.users, self.vm.facts.path, table("ordering")["streams"]
         return not set(users(path, rows["waiting"])) <= set(users(path, rows["switching"]))
@@ -258,5 +265,5 @@ class Hazards(HazardTracker):
         return self.timeline.have_waited if assumption.unawaited else self.timeline.were_awaited
 
 
-def _key(touch: Touch) -> Span:
-    return touch.span if touch.op and touch.op.stream != "current" else touch.switch or touch.span
+def _key(access: Access) -> Span:
+    return access.span if access.op and access.op.stream != "current" else access.switch or access.span

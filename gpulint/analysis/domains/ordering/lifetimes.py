@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from gpulint.analysis.domains.ordering.base import listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import Buffer, end_of, storages_held
-from gpulint.analysis.domains.ordering.events import Act, FreedInUse, Touch
+from gpulint.analysis.domains.ordering.events import Access, AccessKind, FreedInUse
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
-from gpulint.analysis.domains.ordering.streams import lane_of
+from gpulint.analysis.domains.ordering.streams import queue_of
 from gpulint.analysis.domains.ordering.syntax import written_with
-from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNSURE, Kind, Lane, Work
+from gpulint.analysis.domains.ordering.timeline import ANY_STREAM, HOST, MAIN, Kind, Queue, Work
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
@@ -41,7 +41,7 @@ class Lifetimes(HazardTracker):
         self._protected: set[Storage] = set()  # recorded on a stream, or kept where it is not followed
         self._recorded_sites: set[tuple[Span, Span]] = set()  # where a tensor is made, and recorded
         self._recycled: set[Storage] = set()  # allocated once, for all passes of a loop
-        self._unguarded: dict[Lane, int] = {}  # the last step at which it allocated without waiting first
+        self._unguarded: dict[Queue, int] = {}  # the last step at which it allocated without waiting first
         self._attributes: dict[tuple[Value, str], Value] = {}
         self._found: list[tuple[FreedInUse, Assumption | None]] = []
 
@@ -55,12 +55,12 @@ class Lifetimes(HazardTracker):
         for buffer in made:
             self._allocated[buffer.storage] = work
             if self.cells:
-                self._reuse(work.lane)
-            if work.lane is not MAIN and not self._is_behind_main(work.lane):
-                self._unguarded[work.lane] = work.step
+                self._reuse(work.queue)
+            if work.queue is not MAIN and not self._is_behind_main(work.queue):
+                self._unguarded[work.queue] = work.step
         for buffer in used:
             allocation = self._allocated.get(buffer.storage)
-            if allocation and allocation.lane is not work.lane and work.kind is not Kind.ALLOCATION:
+            if allocation and allocation.queue is not work.queue and work.kind is not Kind.ALLOCATION:
                 self._borrowed[buffer.storage] = work
                 if any(loop.born > allocation.step for loop in self.vm.loops):
                     self._recycled.add(buffer.storage)
@@ -68,25 +68,27 @@ class Lifetimes(HazardTracker):
     def may_alias(self, source: Buffer, result: Buffer | None) -> None:
         """A cast that may have returned its input: one allocation, or two."""
         allocation = self._allocated.get(source.storage)
-        if result and (allocation is None or allocation.lane is not self.timeline.current.lane):
+        if result and (allocation is None or allocation.queue is not self.timeline.current.queue):
             self._allocated.pop(result.storage, None)
             self._protected.add(source.storage)
 
-    def _is_behind_main(self, lane: Lane) -> bool:
-        return all(self.timeline.follows(lane, work) for work in self.timeline.queued() if work.lane is MAIN)
+    def _is_behind_main(self, queue: Queue) -> bool:
+        return all(
+            self.timeline.follows(queue, work) for work in self.timeline.queued() if work.queue is MAIN
+        )
 
     def called(self, call: Call, result: Value) -> Value:
         name = call.last_name
         if name == "record_stream" and call.receiver:
             # Naming the stream that allocated a tensor tells the allocator nothing new.
-            lane, made = lane_of(call.values()[-1] if call.values() else None), self._allocated
+            queue, made = queue_of(call.values()[-1] if call.values() else None), self._allocated
             storages = {
                 one
                 for one in storages_held([call.receiver])
-                if lane is UNSURE or one not in made or made[one].lane is not lane
+                if queue is ANY_STREAM or one not in made or made[one].queue is not queue
             }
             for storage in storages_held([call.receiver]) - storages:
-                self._recorded_in_vain(storage, lane, call)
+                self._recorded_on_own_stream(storage, queue, call)
             self._protected |= storages
             self._recorded_sites |= {(storage.made_at, call.span) for storage in storages}
         elif name in listed("calls", "keeping") and self._allocated:
@@ -106,17 +108,17 @@ class Lifetimes(HazardTracker):
                 self._recycled.discard(storage)
                 self.remember(storage, Freed(self._borrowed[storage], span, self.vm.steps))
 
-    def _recorded_in_vain(self, storage: Storage, lane: Lane, call: Call) -> None:
+    def _recorded_on_own_stream(self, storage: Storage, queue: Queue, call: Call) -> None:
         """Inside the block, `current_stream()` is the side stream, and no longer the consumer."""
-        if lane in self._unguarded and written_with(self.vm, call.span, ".current_stream"):
-            used = Touch(call.span, Act.HANDS_OVER, self.vm.via())
-            self._found.append((FreedInUse(storage.made_at, used, call.span, recorded_in_vain=True), None))
+        if queue in self._unguarded and written_with(self.vm, call.span, ".current_stream"):
+            used = Access(call.span, AccessKind.HANDS_OVER, self.vm.via())
+            self._found.append((FreedInUse(storage.made_at, used, call.span, names_own_stream=True), None))
 
     def escaped(self, call: Call) -> None:
         """Code that is not followed may keep a tensor, or record it on a stream."""
         if (
             self._allocated
-            and not self.timeline.is_plain
+            and not self.timeline.is_single_stream
             and not runs_a_model(call)
             and not call.name.startswith(("torch.", "builtins."))
         ):
@@ -160,18 +162,18 @@ class Lifetimes(HazardTracker):
                 self.remember(storage, Freed(self._borrowed[storage], span, self.vm.steps))
 
     def _is_exposed(self, storage: Storage, use: Work) -> bool:
-        lane = self._allocated[storage].lane if storage in self._allocated else UNSURE
-        return lane is not UNSURE and not self.timeline.follows(lane, use)
+        queue = self._allocated[storage].queue if storage in self._allocated else ANY_STREAM
+        return queue is not ANY_STREAM and not self.timeline.follows(queue, use)
 
-    def _reuse(self, lane: Lane, assumption: Assumption | None = None, since: int = 0) -> None:
-        """The allocator may now give the lane any block that was freed on it."""
+    def _reuse(self, queue: Queue, assumption: Assumption | None = None, since: int = 0) -> None:
+        """The allocator may now give the queue any block that was freed on it."""
         for storage, freed in list(self.cells.items()):
-            if self._allocated[storage].lane is lane and freed.step >= since:
+            if self._allocated[storage].queue is queue and freed.step >= since:
                 self.remember(storage, None)
                 if self._is_exposed(storage, freed.use) and storage not in self._protected:
-                    event = FreedInUse(storage.made_at, freed.use.touch(Act.READS), freed.span)
+                    event = FreedInUse(storage.made_at, freed.use.access(AccessKind.READS), freed.span)
                     # A pipeline's last pass seems to start work that no pass waits for; most skip it.
-                    never_awaited = Assumption("wait_on_device", unawaited=(freed.use.span, lane))
+                    never_awaited = Assumption("wait_on_device", unawaited=(freed.use.span, queue))
                     self._found.append((event, never_awaited if storage in self._recycled else assumption))
 
     def loop_left(self, loop: Loop) -> None:
@@ -180,11 +182,11 @@ class Lifetimes(HazardTracker):
             return
         waits = self.timeline.last_wait
         for storage in list(self.cells):
-            lane = self._allocated[storage].lane
-            never_waits = all(waits.get(one, 0) < loop.born for one in (lane, HOST, UNSURE))
-            runs_ahead = lane is not MAIN and storage.born >= loop.born and never_waits
-            if runs_ahead or self._unguarded.get(lane, 0) >= loop.born:
-                self._reuse(lane, since=loop.born)
+            queue = self._allocated[storage].queue
+            never_waits = all(waits.get(one, 0) < loop.born for one in (queue, HOST, ANY_STREAM))
+            runs_ahead = queue is not MAIN and storage.born >= loop.born and never_waits
+            if runs_ahead or self._unguarded.get(queue, 0) >= loop.born:
+                self._reuse(queue, since=loop.born)
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
         if entry.function is None:
@@ -194,22 +196,24 @@ class Lifetimes(HazardTracker):
         # What is returned will be used on the caller's stream, and dropped before a later call allocates.
         for storage in storages_held([result]) - storages_held([entry.instance]) - self._protected:
             allocation = self._allocated.get(storage)
-            lane = allocation.lane if allocation else MAIN
-            is_lasting = lane in self._unguarded and lane.run < self.timeline.run and lane is not UNSURE
+            queue = allocation.queue if allocation else MAIN
+            is_lasting = (
+                queue in self._unguarded and queue.run < self.timeline.run and queue is not ANY_STREAM
+            )
             if (
                 allocation
                 and is_lasting
-                and lane not in self.hazards.unforked
+                and queue not in self.hazards.unforked
                 and self.timeline.follows(MAIN, allocation)
                 and not allocation.completed
             ):
                 end = end_of(entry.function)
-                event = FreedInUse(storage.made_at, Touch(end, Act.HANDS_OVER), end)
+                event = FreedInUse(storage.made_at, Access(end, AccessKind.HANDS_OVER), end)
                 self._found.append((event, Assumption("protect_memory", node)))
 
     def finished(self) -> None:
         for event, assumption in self._found:
-            # A helper's call that is in vain on one stream is not made good by its use on another.
-            vain = event.freed if event.recorded_in_vain else None
-            if not any(made == event.allocated and at != vain for made, at in self._recorded_sites):
+            # A helper's `record_stream` that protects nothing here still counts, even if it does elsewhere.
+            useless = event.freed if event.names_own_stream else None
+            if not any(made == event.allocated and at != useless for made, at in self._recorded_sites):
                 self.hazards.add(event, event.allocated, assumption)

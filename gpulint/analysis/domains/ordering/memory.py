@@ -69,11 +69,11 @@ class Memory(Tracker):
         self.models: dict[Storage, Buffer] = {}  # for a listed parameter, all those of its model
         self._parameters: dict[Value, Buffer] = {}
         self._stored_under: dict[Storage, Hashable] = {}
-        self.redrawn: dict[Storage, int] = {}  # the step from which it stands for another object's memory
+        self.rebound_at: dict[Storage, int] = {}  # the step from which it stands for another object's memory
         self._attributes: dict[tuple[Storage, str], Storage] = {}
         self._expressions: dict[Value, Hashable] = {}
         self._pinned_attributes: dict[tuple[Value, str], Buffer] = {}
-        self._drawn_by: dict[Value, Hashable] = {}
+        self._picked_by: dict[Value, Hashable] = {}
         self._last_binding: tuple[Cells, str, Value | None, int] = ({}, "", None, 0)
 
     def buffer(self, value: Value, span: Span) -> Buffer | None:
@@ -209,7 +209,7 @@ class Memory(Tracker):
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         if isinstance(owner, Instance):
-            # The core forgets a host tensor that a method assigns into; it is still the same memory.
+            # The interpreter forgets a host tensor that a method assigns into; it is still the same memory.
             if isinstance(result, Opaque) and (buffer := self._pinned_attributes.get((owner, name))):
                 attach(result, known_buffer(result) or buffer)
         elif isinstance(owner, External):
@@ -295,7 +295,9 @@ class Memory(Tracker):
             if isinstance(index, Constant) and (isinstance(owner, Mapping) or owner.items.exact):
                 return result
             if known_buffer(result) is None and isinstance(owner, Mapping):
-                kept = owner.cells.get(OTHER_KEYS)  # the core gives up on one whose device it does not know
+                kept = owner.cells.get(
+                    OTHER_KEYS
+                )  # the interpreter gives up on one whose device it does not know
                 result = kept if isinstance(kept, Tensor) and not kept.device.is_host else result
             return self._member(result, self._key(index))
         return result
@@ -321,10 +323,10 @@ class Memory(Tracker):
         if isinstance(member, Sequence) and member.kind == "tuple" and member.items.exact:
             return sequence("tuple", [self._member(one, key) for one in member.items.members])
         if isinstance(member, Instance | Mapping) and not (isinstance(member, Instance) and member.is_module):
-            is_confused = not isinstance(key, Each) and self._drawn_by.setdefault(member, key) != key
+            is_confused = not isinstance(key, Each) and self._picked_by.setdefault(member, key) != key
             if is_confused or key == Each(2):
                 since = _FOREVER if is_confused else self.vm.steps
-                self.redrawn.update(dict.fromkeys(storages_held([member]), since))
+                self.rebound_at.update(dict.fromkeys(storages_held([member]), since))
         elif not isinstance(member, Scalar) and (buffer := known_buffer(member)):
             stored_under = self._stored_under.get(buffer.storage, key)
             if stored_under != key and not isinstance(key, Each):

@@ -10,7 +10,16 @@ from gpulint.analysis.domains.ordering.buffers import Buffer, attach, held
 from gpulint.analysis.domains.ordering.events import Mistimed
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
 from gpulint.analysis.domains.ordering.syntax import is_a_statement
-from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, UNSURE, Current, Kind, Lane, Point, Work
+from gpulint.analysis.domains.ordering.timeline import (
+    ANY_STREAM,
+    HOST,
+    MAIN,
+    Current,
+    Kind,
+    Point,
+    Queue,
+    Work,
+)
 from gpulint.analysis.model.frames import DEEPEST_CALL
 from gpulint.analysis.model.guards import guard_of
 from gpulint.analysis.model.machine import Machine
@@ -40,13 +49,13 @@ from gpulint.target import covers
 class Stream(Fact):
     """On a stream, and so on its raw handle."""
 
-    lane: Lane
+    queue: Queue
 
     def joined(self, other: Stream | None) -> Stream:
         """Where a side stream is optional, the run that has one is followed."""
-        lanes = {self.lane, other.lane if other else UNSURE if self.lane is MAIN else self.lane}
-        sides = lanes - {MAIN} or lanes
-        return Stream(sides.pop() if len(sides) == 1 else UNSURE)
+        queues = {self.queue, other.queue if other else ANY_STREAM if self.queue is MAIN else self.queue}
+        sides = queues - {MAIN} or queues
+        return Stream(sides.pop() if len(sides) == 1 else ANY_STREAM)
 
 
 @dataclass(frozen=True)
@@ -74,21 +83,21 @@ class Recorded(Fact):
         return Recorded(self.marks | other.marks) if other else self
 
 
-def lane_of(value: Value | None) -> Lane:
+def queue_of(value: Value | None) -> Queue:
     stream = value.note(Stream) if value else None
-    return stream.lane if stream else UNSURE
+    return stream.queue if stream else ANY_STREAM
 
 
 class Streams(HazardTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._switches: list[tuple[Current, Current]] = []  # from which, and to which
-        self._kept: dict[str, Lane] = {}
+        self._kept: dict[str, Queue] = {}
         self._attributes: dict[str, set[str]] = {}  # by file, those that are assigned a new stream
         self._functions: dict[str, Callable[[Call, Value], Value]] = {
             "Stream": self._new_stream,
-            "ExternalStream": lambda call, result: noted(result, Stream(lane_of(call.get(0, "stream_ptr")))),
-            "current_stream": lambda call, result: noted(result, Stream(self.timeline.current.lane)),
+            "ExternalStream": lambda call, result: noted(result, Stream(queue_of(call.get(0, "stream_ptr")))),
+            "current_stream": lambda call, result: noted(result, Stream(self.timeline.current.queue)),
             "default_stream": lambda call, result: noted(result, Stream(MAIN)),
             "stream": self._switch,
             "StreamContext": self._switch,
@@ -97,9 +106,9 @@ class Streams(HazardTracker):
         self._methods: dict[str, Callable[[Value, Call], None]] = {
             "set_stream": lambda _, call: self.timeline.remember(Current, self._made_current(call)),
             "wait_stream": self._wait_stream,
-            "wait_event": lambda stream, call: self._wait_event(lane_of(stream), call.get(0, "event")),
+            "wait_event": lambda stream, call: self._wait_event(queue_of(stream), call.get(0, "event")),
             "wait": self._wait,
-            "record": lambda event, call: self._record(event, self._given_lane(call), call),
+            "record": lambda event, call: self._record(event, self._given_queue(call), call),
             "synchronize": self._synchronize,
             "query": self._synchronize,  # code that asks is taken to act on the answer
             "elapsed_time": self._elapsed_time,
@@ -119,17 +128,17 @@ class Streams(HazardTracker):
             result = noted(result, Event(frozenset({call})))
             without(result, Stream)
             for event in result, *call.values():
-                self._record(event, lane_of(receiver), call)
+                self._record(event, queue_of(receiver), call)
         elif name in self._methods and not call.name.startswith(_OTHER_HARDWARE):
             self._methods[name](receiver or result, call)
         elif call.name in listed("streams", "capture"):
-            return noted(result, Switch(Current(Lane(call.span), call.span, is_capture=True)))
+            return noted(result, Switch(Current(Queue(call.span), call.span, is_capture=True)))
         return result
 
     def escaped(self, call: Call) -> None:
         """Code that is not followed may wait, if it is given the means or its name says so."""
         name = call.last_name
-        if name in self._methods or name in self._functions or name in _ORDER_NOTHING:
+        if name in self._methods or name in self._functions or name in _NEVER_WAIT:
             return
         if name in listed("calls", "keeping") or call.name.startswith(("builtins.", "ctypes.", "asyncio.")):
             return
@@ -142,7 +151,11 @@ class Streams(HazardTracker):
             self.timeline.block()
         elif is_opaque or (is_named_so and not _is_harmless(call, name)):
             self.timeline.host_wait(None)
-        elif not self.timeline.is_plain and not call.name.startswith(_MODELLED) and "execute" not in name:
+        elif (
+            not self.timeline.is_single_stream
+            and not call.name.startswith(_MODELLED)
+            and "execute" not in name
+        ):
             means = (one for one in held(call.values(), 50) if one.note(Stream) or one.note(Event))
             if not all(map(_is_handle, means)):
                 self.timeline.host_wait(None)
@@ -153,19 +166,19 @@ class Streams(HazardTracker):
             if isinstance(operands[0], Mapping) and (result.note(Event) or result.note(Stream)):
                 return Opaque()
             if isinstance(operands[0], Sequence) and result.note(Stream):
-                return noted(result, Stream(UNSURE))
+                return noted(result, Stream(ANY_STREAM))
         return result
 
     def assumed(self, test: nodes.Expression, outcome: bool) -> None:
         """Where a variable turns out to hold no event, the work that it would have marked was not queued."""
-        if not self.timeline.is_plain:
+        if not self.timeline.is_single_stream:
             test, holds = self.vm.tests_passed([guard_of(self.vm, test)])[0]
             is_none_here = holds != outcome
             if isinstance(test, nodes.Comparison) and getattr(test.right, "value", test) is None:
                 is_none_here, test = (holds == outcome) == (test.operator in ("is", "==")), test.left
             value = self.vm.frame.scope.cells.get(test.name) if isinstance(test, nodes.Name) else None
             if is_none_here and (points := self._points(value)):
-                self.timeline.wait(self.timeline.current.lane, points, imagined=True)
+                self.timeline.wait(self.timeline.current.queue, points, assumed=True)
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         """An attribute that another method makes a stream."""
@@ -175,7 +188,7 @@ class Streams(HazardTracker):
             and not result.note(Stream)
             and name in self._stream_attributes(span.path)
         ):
-            attach(result, Stream(self._kept.setdefault(name, Lane(span, attribute=name))))
+            attach(result, Stream(self._kept.setdefault(name, Queue(span, attribute=name))))
         return result
 
     def _stream_attributes(self, path: str) -> set[str]:
@@ -194,8 +207,8 @@ class Streams(HazardTracker):
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         stream = value.note(Stream)
-        if stream and stream.lane.made_at and not stream.lane.attribute:
-            stream.lane.attribute = name
+        if stream and stream.queue.made_at and not stream.queue.attribute:
+            stream.queue.attribute = name
             if name in self._kept:  # made on first use
                 attach(value, Stream(self._kept[name]))
 
@@ -203,7 +216,7 @@ class Streams(HazardTracker):
         switch = manager.note(Switch)
         if switch is None and not (isinstance(manager, External) and manager.name in _STREAMS):
             return False
-        current = switch.to if switch else Current(lane_of(manager), span)
+        current = switch.to if switch else Current(queue_of(manager), span)
         if current.is_capture:
             self.timeline.host_wait(None)
         self._switches.append((self.timeline.current, current))
@@ -222,8 +235,8 @@ class Streams(HazardTracker):
         return call.name.rpartition(".")[0] in listed("streams", "modules")
 
     def _new_stream(self, call: Call, result: Value) -> Value:
-        lane = UNSURE if "stream_id" in call.keywords else Lane(call.span, self.timeline.run)
-        return noted(result, Stream(lane))
+        queue = ANY_STREAM if "stream_id" in call.keywords else Queue(call.span, self.timeline.run)
+        return noted(result, Stream(queue))
 
     def _switch(self, call: Call, result: Value) -> Value:
         stream = call.get(0, "stream")
@@ -235,10 +248,10 @@ class Streams(HazardTracker):
         stream = call.get(0, "stream")
         if isinstance(stream, Opaque) and not stream.note(Stream):
             name = self._attribute_of(call)
-            borrowed = Lane(call.span, attribute=name, is_borrowed=True)
-            attach(stream, Stream(self._kept.setdefault(name, borrowed) if name else UNSURE))
-        lane = lane_of(stream)
-        return Current(lane, None if lane is MAIN else call.span)
+            borrowed = Queue(call.span, attribute=name, is_borrowed=True)
+            attach(stream, Stream(self._kept.setdefault(name, borrowed) if name else ANY_STREAM))
+        queue = queue_of(stream)
+        return Current(queue, None if queue is MAIN else call.span)
 
     def _attribute_of(self, call: Call) -> str:
         """The name under which the present method's object keeps a stream that it was given."""
@@ -246,25 +259,25 @@ class Streams(HazardTracker):
         owner = self.vm.frame.scope.cells.get(nodes.path_of(node).rpartition(".")[0])
         return node.name if isinstance(node, nodes.Attribute) and isinstance(owner, Instance) else ""
 
-    def _given_lane(self, call: Call) -> Lane:
+    def _given_queue(self, call: Call) -> Queue:
         stream = call.get(0, "stream")
-        return self.timeline.current.lane if is_none(stream) else lane_of(stream)
+        return self.timeline.current.queue if is_none(stream) else queue_of(stream)
 
     def _wait_stream(self, waiter: Value, call: Call) -> None:
         callee = call.node.callee if isinstance(call.node, nodes.Call) else None
         if isinstance(callee, nodes.Attribute) and isinstance(callee.owner, nodes.Attribute):
             self.timeline.have_waited.add(callee.owner.name)  # it may not have been made current yet
-        self.timeline.wait(lane_of(waiter), self.timeline.now(lane_of(call.get(0, "stream"))))
+        self.timeline.wait(queue_of(waiter), self.timeline.now(queue_of(call.get(0, "stream"))))
 
-    def _record(self, event: Value, lane: Lane, call: Call) -> None:
+    def _record(self, event: Value, queue: Queue, call: Call) -> None:
         if known := event.note(Event):
-            mark = self.timeline.queue(self.timeline.stamp(Work(Kind.MARK, lane, call.span)), [], [])
+            mark = self.timeline.enqueue(self.timeline.stamp(Work(Kind.EVENT, queue, call.span)), [], [])
             for made_by in known.made_by:
                 before = self.cells.get(made_by)
                 self.remember(made_by, Recorded(frozenset({mark})).joined(before))
-        elif lane.is_borrowed:  # whoever lent the stream and the event waits for them
+        elif queue.is_borrowed:  # whoever lent the stream and the event waits for them
             self.timeline.awaited.update(
-                (one.span, UNSURE) for one in self.timeline.queued() if one.lane is lane
+                (one.span, ANY_STREAM) for one in self.timeline.queued() if one.queue is queue
             )
 
     def _marks(self, event: Value | None) -> list[Work] | None:
@@ -278,22 +291,22 @@ class Streams(HazardTracker):
 
     def _points(self, event: Value | None) -> list[Point] | None:
         marks = self._marks(event)
-        return None if marks is None else [(mark.lane, mark.time) for mark in marks]
+        return None if marks is None else [(mark.queue, mark.time) for mark in marks]
 
-    def _wait_event(self, waiter: Lane, event: Value | None) -> None:
+    def _wait_event(self, waiter: Queue, event: Value | None) -> None:
         self.timeline.wait(waiter, self._points(event))
 
     def _wait(self, event: Value, call: Call) -> None:
         is_unknown = isinstance(event, Opaque) and all(isinstance(note, Buffer) for note in event.notes)
         if event.note(Event) or is_unknown:
-            self._wait_event(self._given_lane(call), event)
+            self._wait_event(self._given_queue(call), event)
 
     def _synchronize(self, owner: Value, call: Call) -> None:
         stream = owner.note(Stream)
         if call.last_name == "query" and is_a_statement(self.vm, call):
             return
         if call.last_name == "synchronize" or stream or isinstance(owner, Opaque) or owner.note(Event):
-            points = self.timeline.now(stream.lane) if stream else self._points(owner)
+            points = self.timeline.now(stream.queue) if stream else self._points(owner)
             self.timeline.host_wait(points, explicit=True)
 
     def _elapsed_time(self, start: Value, call: Call) -> None:
@@ -309,7 +322,7 @@ class Streams(HazardTracker):
 _OTHER_HARDWARE = ("torch.mps.", "torch.cpu.")
 _STREAMS = ("torch.Stream()", "torch.cuda.Stream()")
 _MODELLED = ("cupy.", "numba.", "torch.cuda.", "onnxruntime.")
-_ORDER_NOTHING = ("record_event", "record_stream", "execute_async", "execute_async_v2", "execute_async_v3")
+_NEVER_WAIT = ("record_event", "record_stream", "execute_async", "execute_async_v2", "execute_async_v3")
 
 
 def _is_handle(value: Value) -> bool:

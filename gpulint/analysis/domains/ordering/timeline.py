@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from gpulint.analysis.domains.ordering.buffers import Buffer, held
-from gpulint.analysis.domains.ordering.events import Act, CustomOp, Touch
+from gpulint.analysis.domains.ordering.events import Access, AccessKind, CustomOp
 from gpulint.analysis.domains.ordering.syntax import asks_about_a_tensor, variables_in
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, Guard
 from gpulint.analysis.model.frames import Frame
@@ -26,7 +26,7 @@ from gpulint.source.text import Span
 
 
 @dataclass(eq=False)
-class Lane:
+class Queue:
     """Anything that runs work in order: a stream, the host, or one collective."""
 
     made_at: Span | None = None
@@ -41,11 +41,11 @@ class Lane:
         return self.attribute or self.made_at or self
 
 
-MAIN = Lane()  # the stream that is current when an entry begins, taken to be the default stream
-HOST = Lane()
-UNSURE = Lane()  # a stream that could not be told from others: it matches any in a wait
-UNPROVED = Lane()  # of custom ops that may not use the current stream
-Point = tuple[Lane, int]  # all that a lane was ordered after at some time
+MAIN = Queue()  # the stream that is current when an entry begins, taken to be the default stream
+HOST = Queue()
+ANY_STREAM = Queue()  # a stream that could not be told from others: it matches any in a wait
+OP_STREAM = Queue()  # the unknown stream of a custom op, which need not be the current one
+Point = tuple[Queue, int]  # all that a queue was ordered after at some time
 
 
 class Kind(Enum):
@@ -55,13 +55,13 @@ class Kind(Enum):
     COLLECTIVE = "collective"
     EARLIER = "earlier"  # whatever the caller of an entry has queued
     UNFOLLOWED = "unfollowed"  # what a call of unknown code is taken to queue
-    MARK = "mark"  # the recording of an event
+    EVENT = "mark"  # the recording of an event
 
 
 @dataclass(eq=False)
 class Work:
     kind: Kind
-    lane: Lane
+    queue: Queue
     span: Span
     device: Device = UNKNOWN_DEVICE
     heavy: bool = False
@@ -78,19 +78,19 @@ class Work:
     frames: tuple[Frame, ...] = ()
     passes: tuple[int, ...] = ()  # of the loops under way
     completed: bool = False  # on some path
-    awaited_by_chance: bool = False  # last under a condition that has nothing to do with it
+    conditionally_awaited: bool = False  # its last wait was under an unrelated condition
 
-    def touch(self, act: Act) -> Touch:
-        return Touch(self.span, act, self.via, self.switch, self.op)
+    def access(self, act: AccessKind) -> Access:
+        return Access(self.span, act, self.via, self.switch, self.op)
 
 
 @dataclass(frozen=True)
 class Queued(Fact):
     work: Work
-    reached: frozenset[Point]  # the lanes that are ordered after it, and since when
+    reached: frozenset[Point]  # the queues that are ordered after it, and since when
 
     def joined(self, other: Queued | None) -> Queued | None:
-        if self.work.awaited_by_chance:
+        if self.work.conditionally_awaited:
             return self if other is None or len(self.reached) <= len(other.reached) else other
         if other is None:
             return None if self.work.completed else self
@@ -99,7 +99,7 @@ class Queued(Fact):
 
 @dataclass(frozen=True)
 class Current(Fact):
-    lane: Lane = MAIN
+    queue: Queue = MAIN
     switch: Span | None = None
     is_capture: bool = False
 
@@ -114,18 +114,20 @@ class Timeline(Tracker):
         self.time = 0
         self.run = 0  # counts the entries, and the methods that are tried after one
         self.earlier: Work | None = None
-        self.is_plain = True  # so far all work is in order on one stream
+        self.is_single_stream = True  # so far all work is in order on one stream
         self.awaited: set[tuple[Span, Hashable]] = set()  # where work began, and who has waited for it
-        self.host_waits: list[tuple[int, bool, int]] = []  # when, whether explicit, and its loop's birth
+        self.host_waits: list[
+            tuple[int, bool, int]
+        ] = []  # when, whether explicit, the step at which its loop began
         self.have_waited: set[Hashable] = set()  # the streams that wait for another, anywhere
         self.were_awaited: set[Hashable] = set()
-        self.last_wait: dict[Lane, int] = {}  # the step of each lane's
+        self.last_wait: dict[Queue, int] = {}  # by queue, the step of its latest wait
         self.joined: set[Span] = set()  # where work began whose stream the main one has waited for
-        self.drained = 0  # when the host was last told to wait for the main stream
+        self.synchronised_at = 0  # when the host was last told to wait for the main stream
         self.last_completed = 0  # when the latest work that the host has waited for was queued
-        self._mended: set[Point] = set()
+        self._assumed_waits: set[Point] = set()
         self._queued: dict[Work, Queued] = {}
-        self._apart: deque[Work] = deque(maxlen=32)  # the latest work that the main stream may race with
+        self._off_main: deque[Work] = deque(maxlen=32)  # the latest work that the main stream may race with
         self._uses: defaultdict[Storage, list[tuple[Work, Buffer, bool]]] = defaultdict(list)
 
     @property
@@ -136,7 +138,7 @@ class Timeline(Tracker):
     def wants_detail(self) -> bool:
         if self.current is not _AT_ENTRY:
             return True
-        pending = (work for work in reversed(self._apart) if work in self._queued)
+        pending = (work for work in reversed(self._off_main) if work in self._queued)
         return any(work.kind is Kind.COPY or not self.follows(MAIN, work) for work in pending)
 
     def tick(self) -> int:
@@ -151,7 +153,9 @@ class Timeline(Tracker):
             list,
             {key: uses for key, uses in self._uses.items() if any(one in self._queued for one, *_ in uses)},
         )
-        self.is_plain = all(work.lane is MAIN and work.kind is not Kind.COPY for work in self._queued)
+        self.is_single_stream = all(
+            work.queue is MAIN and work.kind is not Kind.COPY for work in self._queued
+        )
         self.begin_run(entry)
 
     def begin_run(self, entry: Entry) -> None:
@@ -160,26 +164,26 @@ class Timeline(Tracker):
         self.earlier = None
         if function := entry.function:
             span = Span(function.scope.path, function.node.start, function.node.start)
-            self.earlier = self.queue(self.stamp(Work(Kind.EARLIER, MAIN, span)), [], [])
+            self.earlier = self.enqueue(self.stamp(Work(Kind.EARLIER, MAIN, span)), [], [])
 
     def stamp(self, work: Work) -> Work:
-        """Notes the circumstances in which work is about to be queued."""
+        """Records the time, the path and the calls under which work is about to be queued."""
         vm, current = self.vm, self.current
         work.time, work.step, work.run, work.via = self.tick(), vm.steps, self.run, vm.via()
         work.guards, work.in_setup = vm.guards, vm.frame.in_setup
-        if work.lane is not MAIN or work.kind is Kind.COPY:
+        if work.queue is not MAIN or work.kind is Kind.COPY:
             work.frames, work.passes = tuple(vm.frame.stack()), tuple(loop.passes for loop in vm.loops)
-        work.switch = current.switch if work.lane is current.lane or work.op else None
+        work.switch = current.switch if work.queue is current.queue or work.op else None
         return work
 
-    def queue(self, work: Work, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> Work:
+    def enqueue(self, work: Work, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> Work:
         if work.in_setup and is_out_of_order(self.vm):
             return work
-        if work.lane is not MAIN or work.kind is Kind.COPY:
-            self.is_plain = False
-            if work.lane is not UNPROVED:
-                self._apart.append(work)
-        self.vm.store.write(self._queued, work, Queued(work, frozenset({(work.lane, work.time)})))
+        if work.queue is not MAIN or work.kind is Kind.COPY:
+            self.is_single_stream = False
+            if work.queue is not OP_STREAM:
+                self._off_main.append(work)
+        self.vm.store.write(self._queued, work, Queued(work, frozenset({(work.queue, work.time)})))
         self.add_uses(work, reads, writes)
         return work
 
@@ -198,64 +202,66 @@ class Timeline(Tracker):
     def was_written(self, storage: Storage) -> bool:
         return any(writes and work.run == self.run for work, _, writes in self._uses.get(storage, ()))
 
-    def is_blank(self, storage: Storage) -> bool:
+    def is_unwritten(self, storage: Storage) -> bool:
         """Whether it has been allocated, and nothing has written it."""
         return {work.kind for work, _, writes in self.uses(storage) if writes} == {Kind.ALLOCATION}
 
-    def follows(self, lane: Lane, work: Work) -> bool:
-        """Whether what is queued on a lane from now on runs after some work."""
+    def follows(self, queue: Queue, work: Work) -> bool:
+        """Whether what is queued on a queue from now on runs after some work."""
         queued = self._queued.get(work)
-        if queued is None or lane is HOST:
+        if queued is None or queue is HOST:
             return queued is None
-        if lane is UNSURE:
+        if queue is ANY_STREAM:
             return any(other is not MAIN and not other.is_collective for other, _ in queued.reached)
         return any(
-            other is lane or (other is UNSURE and (lane is not MAIN or since != work.time))
+            other is queue or (other is ANY_STREAM and (queue is not MAIN or since != work.time))
             for other, since in queued.reached
         )
 
-    def now(self, lane: Lane) -> list[Point]:
-        return [(lane, self.tick())]
+    def now(self, queue: Queue) -> list[Point]:
+        return [(queue, self.tick())]
 
     def wait(
-        self, waiter: Lane, points: Iterable[Point] | None, imagined: bool = False, incidental: bool = False
+        self, waiter: Queue, points: Iterable[Point] | None, assumed: bool = False, incidental: bool = False
     ) -> None:
-        """Orders a lane after some points; `None` is everything.
+        """Orders a queue after some points; `None` is everything.
 
-        An imagined wait stands for a fix. An incidental one is the side effect of reading a value.
+        An assumed wait stands for a fix. An incidental one is the side effect of reading a value.
         """
         time, points = self.tick(), None if points is None else list(points)
-        if not imagined:
+        if not assumed:
             self.have_waited.add(waiter.identity)
             self.last_wait[waiter] = self.vm.steps
-            self.were_awaited.update(lane.identity for lane, _ in points or ())
+            self.were_awaited.update(queue.identity for queue, _ in points or ())
         for work, queued in list(self._queued.items()):
             if points is not None and not any(_covers(point, queued) for point in points):
                 continue
-            if not imagined and self._is_real(points, queued):
+            if not assumed and self._is_real(points, queued):
                 self.awaited.add((work.span, waiter.identity))
-                work.awaited_by_chance = self._is_by_chance(work, incidental)
+                work.conditionally_awaited = self._is_unrelated_condition(work, incidental)
                 if waiter is MAIN and points:
                     self.joined.add(work.span)
             if waiter is HOST:
                 work.completed = True
                 self.last_completed = max(self.last_completed, work.time)
                 self.vm.store.write(self._queued, work, None)
-            elif not any(lane is waiter for lane, _ in queued.reached):
+            elif not any(queue is waiter for queue, _ in queued.reached):
                 self.vm.store.write(self._queued, work, Queued(work, queued.reached | {(waiter, time)}))
 
-    def mend(self, waiter: Lane, lane: Lane) -> None:
+    def assume_wait(self, waiter: Queue, queue: Queue) -> None:
         """Goes on as if a missing wait were there."""
-        self.wait(waiter, self.now(lane), imagined=True)
-        self._mended.add((waiter, self.time))
+        self.wait(waiter, self.now(queue), assumed=True)
+        self._assumed_waits.add((waiter, self.time))
 
     def _is_real(self, points: list[Point] | None, queued: Queued) -> bool:
-        """Whether a wait covers some work without the help of `mend`."""
-        if points is None or self._mended.isdisjoint(queued.reached):
+        """Whether a wait covers some work without the help of `assume_wait`."""
+        if points is None or self._assumed_waits.isdisjoint(queued.reached):
             return True
-        return any(_covers(point, Queued(queued.work, queued.reached - self._mended)) for point in points)
+        return any(
+            _covers(point, Queued(queued.work, queued.reached - self._assumed_waits)) for point in points
+        )
 
-    def _is_by_chance(self, work: Work, incidental: bool) -> bool:
+    def _is_unrelated_condition(self, work: Work, incidental: bool) -> bool:
         """Whether a wait stands under conditions that say nothing of the work, such as whether to print."""
         vm = self.vm
         if vm.frame not in work.frames or work.optional or not work.guards < vm.guards:
@@ -276,17 +282,17 @@ class Timeline(Tracker):
 
     def host_wait(self, points: list[Point] | None, explicit: bool = False) -> None:
         self.wait(HOST, points, incidental=not explicit and points is not None)
-        if explicit and (points is None or any(lane is MAIN for lane, _ in points)):
-            self.drained = self.time
+        if explicit and (points is None or any(queue is MAIN for queue, _ in points)):
+            self.synchronised_at = self.time
         self.host_waits.append((self.time, explicit, self.vm.loops[-1].born if self.vm.loops else -1))
 
     def block(self) -> None:
         """The host waits for the current stream, as it does to read a value."""
-        self.host_wait(self.now(self.current.lane))
+        self.host_wait(self.now(self.current.queue))
 
     def asserted(self, test: nodes.Expression, span: Span) -> None:
         """Work that was queued under the opposite condition is not on this path."""
-        if not self.is_plain:
+        if not self.is_single_stream:
             key, holds = guard_of(self.vm, test)
             for work in self.queued():
                 if (key, not holds) in work.guards:
@@ -300,15 +306,18 @@ _AT_ENTRY = Current()
 
 
 def _covers(point: Point, queued: Queued) -> bool:
-    lane, time = point
+    queue, time = point
     for other, since in queued.reached:
-        if since <= time and other is lane:
+        if since <= time and other is queue:
             return True
         if (
             since <= time
             and not other.is_collective
-            and not lane.is_collective
-            and (lane is UNSURE or (other is UNSURE and (lane is not MAIN or since != queued.work.time)))
+            and not queue.is_collective
+            and (
+                queue is ANY_STREAM
+                or (other is ANY_STREAM and (queue is not MAIN or since != queued.work.time))
+            )
         ):
             return True
     return False

@@ -44,7 +44,9 @@ class Unawaited(HazardTracker):
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         if isinstance(owner, Instance) and (maker := self._maker_of_event(value, span)):
-            uses = uses_of_attribute(self.vm, name, span.path) if self._stands_alone(owner.of) else None
+            uses = (
+                uses_of_attribute(self.vm, name, span.path) if self._has_no_library_base(owner.of) else None
+            )
             # What a constructor records is for whoever gets the object.
             recorders = (function_at(self.vm, at) for at in _records(maker, uses))
             if not any(one and one.name in ("__init__", "__post_init__") for one in recorders):
@@ -72,7 +74,7 @@ class Unawaited(HazardTracker):
             return
         call, uses = vm.span(statement.value), uses_of_variable(vm, name, target)
         others = [one for variable, one in vm.frame.scope.cells.items() if variable != name]
-        work = vm.tracker(Collectives).solely_held(value, [*others, *vm.top_level.cells.values()])
+        work = vm.tracker(Collectives).only_held_by(value, [*others, *vm.top_level.cells.values()])
         if not work or not uses or call not in (work.span, *work.via) or len(statement.targets) > 1:
             return
         if all(use.kind in _IDLE for use in uses) or self._is_overwritten(target, uses):
@@ -103,13 +105,13 @@ class Unawaited(HazardTracker):
                 uses is not None
                 and all(use.kind in _IDLE for use in uses)
                 and any(isinstance(one, nodes.Call) for one in nodes.walk(function.node.body))
-                and self._stands_alone(function.owner)
+                and self._has_no_library_base(function.owner)
                 and len(vm.index.named(function.node.name)) == 1
                 and all(caller.calls for caller in vm.index.callers(span.path, function.node.definition))
             ):
                 self._found[IgnoredEvent(span, is_given=True)] = ""
 
-    def _stands_alone(self, cls: Class | None) -> bool:
+    def _has_no_library_base(self, cls: Class | None) -> bool:
         """Whether no library's base class may know of its attributes, or lay down its methods' parameters."""
         bases = classes.external_bases(self.vm, cls) if cls else ()
         return all(base.startswith(("torch.", "builtins.", "abc.")) for base in bases)

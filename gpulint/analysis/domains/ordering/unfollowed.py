@@ -37,7 +37,11 @@ class UnfollowedCalls(HazardTracker):
     def called(self, call: Call, result: Value) -> Value:
         timeline = self.timeline
         is_unmodelled = call is self._escaped and timeline.time == self._began
-        if is_unmodelled and (timeline.current.switch or not timeline.is_plain) and _may_compute(call):
+        if (
+            is_unmodelled
+            and (timeline.current.switch or not timeline.is_single_stream)
+            and _may_compute(call)
+        ):
             function = self._ordering_function(call.span)
             is_question = isinstance(statement_at(self.vm, call.span), nodes.If | nodes.While | nodes.Assert)
             if function and not is_question:
@@ -62,7 +66,7 @@ class UnfollowedCalls(HazardTracker):
             result = noted(result, made := Buffer(self.vm.storage(call.span)))
             self.memory.tensors.add(made.storage)
             with self.vm.inside(self.vm.frame.caller or self.vm.frame):
-                self.hazards.submit(Work(Kind.UNFOLLOWED, current.lane, call.span), [], [made])
+                self.hazards.submit(Work(Kind.UNFOLLOWED, current.queue, call.span), [], [made])
         return result
 
     def _ordering_function(self, span: Span) -> nodes.Function | None:
@@ -82,11 +86,11 @@ class UnfollowedCalls(HazardTracker):
             if (memory.is_tensor(one) or (warms_up and isinstance(one, Opaque))) and not memory.is_host(one)
         ]
         reads = memory.buffers(given, span)
-        writes = [buffer for buffer in reads if current.switch and self.timeline.is_blank(buffer.storage)]
+        writes = [buffer for buffer in reads if current.switch and self.timeline.is_unwritten(buffer.storage)]
         if reads and current.switch and isinstance(result, Opaque | External):
             writes.append(memory.fresh(result, span))
         if reads:
-            work = Work(Kind.UNFOLLOWED, current.lane, span)
+            work = Work(Kind.UNFOLLOWED, current.queue, span)
             self.hazards.check_inputs(work, reads)
             self.hazards.submit(work, reads, writes)
 

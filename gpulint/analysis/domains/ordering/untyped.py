@@ -1,4 +1,4 @@
-"""Work on values that the core does not know as tensors: arrays, and what unknown code takes and gives."""
+"""Work on values that are not known to be tensors: arrays, and what unknown code takes and gives."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from gpulint.analysis.domains.ordering.buffers import Buffer, attach, known_buff
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.syntax import is_a_statement, is_in_place, statement_at, written_with
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
-from gpulint.analysis.domains.ordering.work import Operations
+from gpulint.analysis.domains.ordering.work import QueuedOperations
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind, symbolic
 from gpulint.analysis.model.values import (
     Call,
@@ -48,10 +48,10 @@ def _is_vector(array: Value) -> bool:
     return isinstance(source, Tensor) and source.rank == 1
 
 
-class Untyped(HazardTracker):
+class UntypedOperations(HazardTracker):
     @cached_property
-    def operations(self) -> Operations:
-        return self.vm.tracker(Operations)
+    def operations(self) -> QueuedOperations:
+        return self.vm.tracker(QueuedOperations)
 
     def called(self, call: Call, result: Value) -> Value:
         receiver, name = call.receiver, call.last_name
@@ -73,7 +73,7 @@ class Untyped(HazardTracker):
             self._gradient_work(call)
         elif runs_a_model(call):
             is_bucket = call.name in listed("views", "flattening")
-            is_followed = isinstance(result, External) and (is_bucket or not self.timeline.is_plain)
+            is_followed = isinstance(result, External) and (is_bucket or not self.timeline.is_single_stream)
             result = as_unknown(result, call) if is_followed or self.timeline.current.switch else result
             self._model(call, result)
         elif name == "replay" and not call.values():
@@ -129,8 +129,8 @@ class Untyped(HazardTracker):
         change = transfers.conversion(self.vm, call.last_name, call.arguments, call)
         to_host = bool(change and change.device and change.device.is_host)
         if literal(call.keywords.get("non_blocking")) is True and (to_host or self.timeline.current.switch):
-            work = Work(Kind.COPY if to_host else Kind.KERNEL, self.timeline.current.lane, call.span)
-            self.timeline.queue(self.timeline.stamp(work), [], [self.memory.weights])
+            work = Work(Kind.COPY if to_host else Kind.KERNEL, self.timeline.current.queue, call.span)
+            self.timeline.enqueue(self.timeline.stamp(work), [], [self.memory.weights])
 
     def _uses_gradients(self, call: Call) -> bool:
         is_optimiser = call.name.startswith(("torch.optim.", "torch.amp.", "torch.cuda.amp.", "."))
@@ -140,7 +140,7 @@ class Untyped(HazardTracker):
         )
 
     def _gradient_work(self, call: Call) -> None:
-        work = Work(Kind.KERNEL, self.timeline.current.lane, call.span)
+        work = Work(Kind.KERNEL, self.timeline.current.queue, call.span)
         gradients = sorted(self.memory.gradients, key=lambda storage: storage.made_at)
         self.hazards.on_host(call.span, [Buffer(one) for one in gradients if one in self.memory.on_host])
         on_gpu = [Buffer(one) for one in gradients if one not in self.memory.on_host]
@@ -160,8 +160,10 @@ class Untyped(HazardTracker):
         if call.values() or call.open_keywords:  # with no input, it is no model
             self.operations.use_weights(call.span)
         switch = self.timeline.current.switch
-        is_the_point = call.name == ".__call__" and switch and switch.path == call.span.path  # of the block
-        if not inputs and not is_the_point and (not is_placed or self._is_transform(call)):
+        is_the_blocks_work = (
+            call.name == ".__call__" and switch and switch.path == call.span.path
+        )  # of the block
+        if not inputs and not is_the_blocks_work and (not is_placed or self._is_transform(call)):
             return
         if inputs and all(map(memory.is_host, inputs)):
             self.operations.compute(call.span, inputs, [])
@@ -236,8 +238,8 @@ class Untyped(HazardTracker):
         """On a side stream, what may be a tensor's operation matters if its result is used as a tensor."""
         if self.timeline.current.switch:
             attach(result, made := Buffer(self.vm.storage(span)))
-            work = Work(Kind.KERNEL, self.timeline.current.lane, span)
-            self.timeline.queue(self.timeline.stamp(work), self.memory.buffers(operands, span), [made])
+            work = Work(Kind.KERNEL, self.timeline.current.queue, span)
+            self.timeline.enqueue(self.timeline.stamp(work), self.memory.buffers(operands, span), [made])
 
     def tested(self, value: Value, node: nodes.Node) -> None:
         if isinstance(value, Opaque) and value.notes and self.memory.is_tensor(value):

@@ -28,7 +28,7 @@ _NO_WORK = ("record_stream", "register_hook", "register_post_accumulate_grad_hoo
 _UNWRITTEN = ("empty", "empty_like", "new_empty", "empty_strided")
 
 
-class Operations(HazardTracker):
+class QueuedOperations(HazardTracker):
     def operated(self, operation: Operation) -> None:
         call, row, name = operation.call, operation.row, operation.call.last_name
         inputs: list[Value] = [*operation.inputs]
@@ -65,11 +65,11 @@ class Operations(HazardTracker):
             self._step(call)
         if not call.name.endswith(".backward") or not self.timeline.current.switch:
             return result
-        lane, loss = self.timeline.current.lane, call.receiver and known_buffer(call.receiver)
+        queue, loss = self.timeline.current.queue, call.receiver and known_buffer(call.receiver)
         uses = self.timeline.uses(loss.storage) if loss else ()
-        if any(work.lane is lane and writes for work, _, writes in uses):
-            work = self.timeline.stamp(Work(Kind.KERNEL, lane, call.span))
-            self.timeline.queue(work, [], [self.memory.backward])
+        if any(work.queue is queue and writes for work, _, writes in uses):
+            work = self.timeline.stamp(Work(Kind.KERNEL, queue, call.span))
+            self.timeline.enqueue(work, [], [self.memory.backward])
         return result
 
     def _step(self, call: Call) -> None:
@@ -77,7 +77,7 @@ class Operations(HazardTracker):
         made = call.receiver.made_by if isinstance(call.receiver, External) else None
         given = storages_held([made.get(0, "params")]) if made else ()
         models = self.hazards.shared_models.intersection(map(self.memory.models.get, given))
-        if models and self.timeline.current.lane is MAIN:
+        if models and self.timeline.current.queue is MAIN:
             self.hazards.submit(Work(Kind.KERNEL, MAIN, call.span), [], list(models))
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
@@ -113,8 +113,8 @@ class Operations(HazardTracker):
             memory.on_host.update(buffer.storage for buffer in writes)
             return False
         device = max(device, accelerator_among(operands + made), key=lambda one: one.strength)
-        work = Work(kind, self.timeline.current.lane, span, device, heavy)
-        if work.lane is not MAIN:
+        work = Work(kind, self.timeline.current.queue, span, device, heavy)
+        if work.queue is not MAIN:
             self.hazards.check_inputs(
                 work, memory.buffers([*filter(self._is_activation, inputs + written)], span)
             )
@@ -125,15 +125,15 @@ class Operations(HazardTracker):
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         if name == "data" and (buffer := known_buffer(value)):
             for work, *_ in list(self.timeline.uses(buffer.storage))[:1]:
-                if work.lane is not MAIN and not self.memory.is_host(value):
+                if work.queue is not MAIN and not self.memory.is_host(value):
                     self.timeline.add_uses(work, [], [self.memory.weights])
 
     def _is_activation(self, value: Value) -> bool:
         return self.memory.is_tensor(value) and not (isinstance(value, Tensor) and value.registered)
 
     def use_weights(self, span: Span) -> None:
-        if not self.timeline.is_plain:
-            work = self.timeline.stamp(Work(Kind.KERNEL, self.timeline.current.lane, span))
+        if not self.timeline.is_single_stream:
+            work = self.timeline.stamp(Work(Kind.KERNEL, self.timeline.current.queue, span))
             self.hazards.check(work, [self.memory.weights], [])
 
     def read(self, span: Span, values: list[Value]) -> None:
@@ -240,7 +240,7 @@ class Operations(HazardTracker):
             reads = []  # the driver stages pageable memory before the call returns
         stays = not from_host and not to_host and self._is_on_gpu(source)
         kind = Kind.COPY if is_async and (from_host or not is_new or to_host) else Kind.KERNEL
-        work = Work(kind, self.timeline.current.lane, span, accelerator_among([source, target]))
+        work = Work(kind, self.timeline.current.queue, span, accelerator_among([source, target]))
         memory.tensors.update(buffer.storage for buffer in reads + writes)
         if to_host or stays or not (from_host or is_new or self._may_be_upload(source, is_async)):
             self.hazards.check_inputs(work, reads)

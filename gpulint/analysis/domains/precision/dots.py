@@ -122,8 +122,8 @@ class Dots(Tracker):
         for start, event in sorted(self._found, key=lambda pair: pair[1].reason == "unchecked"):
             # A test tries every dtype that a kernel takes; only a tight check asks for float32's digits.
             if is_test(start) and start not in vm.tracker(Comparisons).tight_in:
-                event = replace(event, is_only_admitted=True)
-            is_new = event.span not in found or found[event.span].is_only_admitted > event.is_only_admitted
+                event = replace(event, is_only_possible=True)
+            is_new = event.span not in found or found[event.span].is_only_possible > event.is_only_possible
             if is_new and (
                 event.reason != "unchecked" or (vm.tracker(Roots).is_root(start) and self._is_open(event))
             ):

@@ -12,7 +12,7 @@ from gpulint.source.text import Span
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class Float32Op:
     """One run of a float32 operation on what may be a GPU."""
 
     span: Span
@@ -22,7 +22,7 @@ class Work:
     device: Device
     via: tuple[Span, ...]
     is_learned: bool = False  # a layer or a whole model
-    half_off: Setting | None = None  # turns TF32 off for other work, and leaves this
+    partly_off: Setting | None = None  # turns TF32 off for other work, and leaves this
 
 
 class Need(Enum):
@@ -38,7 +38,7 @@ class Need(Enum):
 
 @dataclass(frozen=True)
 class Exposed:
-    work: Work
+    work: Float32Op
     need: Need
     span: Span  # of what needs float32
     via: tuple[Span, ...]
@@ -51,20 +51,20 @@ class LeftOn:
     """A switch was set to turn TF32 off, and this work still uses it."""
 
     switch: Setting
-    work: Work
+    work: Float32Op
 
 
 @dataclass(frozen=True)
-class Undone:
+class TurnedBackOn:
     """TF32 was turned off, and on again by a line that does not say so, or before anything had run."""
 
     switch: Setting
-    work: Work
+    work: Float32Op
 
 
 @dataclass(frozen=True)
 class Undecided:
-    work: Work
+    work: Float32Op
     is_compared: bool  # a result in TF32 is checked, to a tolerance that is not known
 
 
@@ -75,4 +75,4 @@ class ImpreciseDot:
     evidence: Span
     reason: str  # "cast", "launch" or "unchecked"
     via: tuple[Span, ...] = ()
-    is_only_admitted: bool = False  # float32 is admitted, and nothing shows that its digits are needed
+    is_only_possible: bool = False  # float32 is allowed, and nothing shows that its digits are needed

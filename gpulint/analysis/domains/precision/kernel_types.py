@@ -16,7 +16,7 @@ _DEEPEST = 3
 
 
 @dataclass(frozen=True)
-class Kind:
+class OperandType:
     """Float32 by a cast, another dtype, or that of the tensors behind some parameters."""
 
     cast: Span | None = None
@@ -30,22 +30,24 @@ class Kind:
 class Dot:
     span: Span
     insertion: int
-    operands: tuple[Kind, Kind]
+    operands: tuple[OperandType, OperandType]
 
 
-_NOTHING, _OTHER = Kind(), Kind(is_other=True)
+_NOTHING, _OTHER = OperandType(), OperandType(is_other=True)
 
 
 def dots_in(vm: Machine, kernel: Function) -> list[Dot]:
     """Those that name no precision, in the kernel and in the helpers that it calls."""
-    given = [Kind(parameters=frozenset({one.name}), is_pointer=True) for one in kernel.node.parameters]
+    given = [OperandType(parameters=frozenset({one.name}), is_pointer=True) for one in kernel.node.parameters]
     reader = _Reader(vm, kernel, given, [], 0)
     reader.read(kernel.node.body)
     return reader.dots
 
 
 class _Reader:
-    def __init__(self, vm: Machine, function: Function, given: list[Kind], dots: list[Dot], depth: int):
+    def __init__(
+        self, vm: Machine, function: Function, given: list[OperandType], dots: list[Dot], depth: int
+    ):
         self.vm, self.function, self.dots, self.depth = vm, function, dots, depth
         self.kinds = dict(zip((one.name for one in function.node.parameters), given, strict=False))
         self.result = _NOTHING
@@ -82,22 +84,22 @@ class _Reader:
         ):
             del self.dots[known:]  # the kernel itself tells the cases apart
 
-    def kind(self, node: nodes.Expression) -> Kind:
+    def kind(self, node: nodes.Expression) -> OperandType:
         if isinstance(node, nodes.Name):
             is_float32 = self._name(node) == _LANGUAGE + "float32"
-            return Kind(cast=self._span(node)) if is_float32 else self.kinds.get(node.name, _NOTHING)
+            return OperandType(cast=self._span(node)) if is_float32 else self.kinds.get(node.name, _NOTHING)
         if isinstance(node, nodes.Binary):
             return _promoted(self.kind(node.left), self.kind(node.right))
         if isinstance(node, nodes.Subscript | nodes.Attribute):
             name = self._name(node)
             if name.startswith(_LANGUAGE):
-                return Kind(cast=self._span(node)) if name == _LANGUAGE + "float32" else _OTHER
+                return OperandType(cast=self._span(node)) if name == _LANGUAGE + "float32" else _OTHER
             return self.kind(node.owner)
         if isinstance(node, nodes.Unary):
             return self.kind(node.operand)
         return self._call(node) if isinstance(node, nodes.Call) else _NOTHING
 
-    def _call(self, node: nodes.Call) -> Kind:
+    def _call(self, node: nodes.Call) -> OperandType:
         name = self._name(node.callee).removeprefix(_LANGUAGE)
         given = [self.kind(one.value) for one in node.arguments if not one.keyword]
         keywords = {one.keyword: self.kind(one.value) for one in node.arguments if one.keyword}
@@ -108,7 +110,7 @@ class _Reader:
         if name == "dot":
             if len(given) > 1 and not _is_precise(node):
                 self.dots.append(Dot(self._span(node), node.arguments[-1].end, (given[0], given[1])))
-            return Kind(cast=self._span(node))
+            return OperandType(cast=self._span(node))
         if name in ("zeros", "full", "cast"):
             return keywords.get("dtype") or (given[-1] if len(given) > 1 else _NOTHING)
         if name in ("make_block_ptr", "advance", "multiple_of", "make_tensor_descriptor"):
@@ -119,7 +121,7 @@ class _Reader:
             return _NOTHING
         return _loaded(first) if name else self._helper(node, given)
 
-    def _helper(self, node: nodes.Call, given: list[Kind]) -> Kind:
+    def _helper(self, node: nodes.Call, given: list[OperandType]) -> OperandType:
         callee = names.lookup(self.vm, self.function.scope, nodes.path_of(node.callee))
         if not isinstance(callee, Function) or self.depth >= _DEEPEST:
             return _NOTHING
@@ -142,21 +144,21 @@ def _is_precise(node: nodes.Node) -> bool:
     return positional > 3 or any(one.keyword in _PRECISION_KEYWORDS for one in node.arguments)
 
 
-def _loaded(pointer: Kind) -> Kind:
+def _loaded(pointer: OperandType) -> OperandType:
     return replace(pointer, is_pointer=False)
 
 
-def _cast(value: Kind, dtype: Kind) -> Kind:
+def _cast(value: OperandType, dtype: OperandType) -> OperandType:
     if dtype.cast:  # widening adds no digits, so the source still matters
         is_loaded = bool(value.parameters) and not value.cast
-        return Kind(dtype.cast, value.is_other, value.parameters if is_loaded else frozenset())
+        return OperandType(dtype.cast, value.is_other, value.parameters if is_loaded else frozenset())
     return replace(_loaded(dtype), is_matched=True) if dtype.parameters else _OTHER
 
 
-def _promoted(left: Kind, right: Kind) -> Kind:
+def _promoted(left: OperandType, right: OperandType) -> OperandType:
     """Of arithmetic. A pointer comes first and its offsets after it; a scalar leaves a block's dtype."""
     blocks = [one for one in (left, right) if one != _NOTHING and not one.is_pointer]
     if left.is_pointer and not any(one.parameters or one.cast for one in blocks):
         return left
     cast = next((one.cast for one in blocks if one.cast), None)
-    return Kind(cast) if cast else blocks[0] if blocks else right
+    return OperandType(cast) if cast else blocks[0] if blocks else right

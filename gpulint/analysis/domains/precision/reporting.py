@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpulint.analysis.domains.precision.events import Exposed, LeftOn, Need, Undecided, Undone, Work
+from gpulint.analysis.domains.precision.events import (
+    Exposed,
+    Float32Op,
+    LeftOn,
+    Need,
+    TurnedBackOn,
+    Undecided,
+)
 from gpulint.analysis.domains.precision.rounding import Rounded, Rounding
-from gpulint.analysis.domains.precision.work import Tf32Work
+from gpulint.analysis.domains.precision.work import Tf32Ops
 from gpulint.analysis.domains.switches import table
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_program
 from gpulint.analysis.domains.switches.writes import Switches
@@ -41,7 +48,7 @@ class Tf32Events(Tracker):
 
     def finished(self) -> None:
         vm = self.vm
-        seen = [(start, work) for start, work in vm.tracker(Tf32Work).seen if self._counts(start, work)]
+        seen = [(start, work) for start, work in vm.tracker(Tf32Ops).seen if self._counts(start, work)]
         if not seen or vm.project.mentioning(_OVERRIDE, *_LAUNCH_FILES):
             return
         counted = (event for start, event in self._exposed if self._counts(start, event.work))
@@ -58,14 +65,14 @@ class Tf32Events(Tracker):
         """A limit on the loss says when to stop, and checks nothing."""
         return event.detail.startswith(LIMIT) and event.work.span in self.vm.tracker(Rounding).losses
 
-    def _counts(self, start: Start, work: Work) -> bool:
+    def _counts(self, start: Start, work: Float32Op) -> bool:
         vm = self.vm
         if (
             not vm.tracker(Roots).is_root(start)
             or vm.tracker(Judge).strength(work.device) < SymbolKind.CHOSEN
         ):
             return False
-        is_decided = work.setting.span is not None or work.half_off is not None
+        is_decided = work.setting.span is not None or work.partly_off is not None
         return is_program(start) or is_decided or self._is_left_alone(start)
 
     def _is_left_alone(self, start: Start) -> bool:
@@ -91,13 +98,13 @@ class Tf32Events(Tracker):
                 found.setdefault(event.work.span, event)
         return list(found.values())
 
-    def _unmet_requests(self, seen: list[Work], reported: list[Work]) -> None:
+    def _unmet_requests(self, seen: list[Float32Op], reported: list[Float32Op]) -> None:
         vm = self.vm
-        settled = self.useful | {work.half_off.span for work in reported if work.half_off}
+        settled = self.useful | {work.partly_off.span for work in reported if work.partly_off}
         settled |= {work.setting.undoes.span for work in reported if work.setting.undoes}
-        in_force = vm.tracker(Tf32Work).in_force
+        in_force = vm.tracker(Tf32Ops).in_force
         for work in seen:
-            request, undone = work.half_off, work.setting.undoes
+            request, undone = work.partly_off, work.setting.undoes
             if request and request.span not in settled and work.span not in self.accepted:
                 settled.add(request.span)
                 vm.facts.add(LeftOn(request, work))
@@ -105,10 +112,10 @@ class Tf32Events(Tracker):
                 undone and settled.isdisjoint({undone.span, work.setting.span}) and _is_hidden(work, in_force)
             ):
                 settled |= {undone.span, work.setting.span}
-                vm.facts.add(Undone(undone, work))
+                vm.facts.add(TurnedBackOn(undone, work))
 
 
-def _is_hidden(work: Work, in_force: set[Span | None]) -> bool:
+def _is_hidden(work: Float32Op, in_force: set[Span | None]) -> bool:
     """Whether TF32 came back on, whatever the options, by a line that its author may not connect with it."""
     on, off = work.setting, work.setting.undoes
     if not (off and off.span and on.span and on.on and off.on is False and on.when <= off.when):

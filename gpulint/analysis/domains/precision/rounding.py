@@ -6,9 +6,9 @@ from collections.abc import Sequence as Many
 from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.precision import table
-from gpulint.analysis.domains.precision.events import Work
+from gpulint.analysis.domains.precision.events import Float32Op
 from gpulint.analysis.domains.precision.magnitudes import Magnitude
-from gpulint.analysis.domains.precision.work import Tf32Work
+from gpulint.analysis.domains.precision.work import Tf32Ops
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.notes import set_note, without
 from gpulint.analysis.model.operations import Operation
@@ -48,9 +48,9 @@ _SETS_WEIGHTS = ".weight torch.nn.init.* .parameters .named_parameters .state_di
 
 @dataclass(frozen=True)
 class Rounded(Fact):
-    work: Work  # the latest
-    history: frozenset[Work]
-    recipe: frozenset[str]  # two values with the same recipe were rounded alike
+    work: Float32Op  # the latest
+    history: frozenset[Float32Op]
+    signature: frozenset[str]  # two values with the same signature were rounded alike
     operands: tuple[Magnitude | None, ...] = ()  # of `work`
     of_squares: bool = False  # an operand of `work` was a square
     sources: tuple[Magnitude | None, ...] = ()  # `operands`, and those of the products just before it
@@ -100,7 +100,7 @@ def differ(one: Value, other: Value) -> Rounded | None:
         return None
     if first and second and bool(first.work.setting.on) == bool(second.work.setting.on):
         is_shared = first.history <= second.history or second.history <= first.history
-        return None if is_shared or first.recipe == second.recipe else first
+        return None if is_shared or first.signature == second.signature else first
     if second and (not first or second.work.setting.on):
         first, other = second, one
     if first is None or (first.is_normalised and _is_plain(other)) or _is_zero(other):
@@ -140,11 +140,11 @@ class Rounding(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.losses: set[Span] = set()  # work whose difference from something else is minimised
-        self._weighed: Instance | None = None  # the layer whose `weight` was read last
+        self._last_weight_owner: Instance | None = None  # the layer whose `weight` was read last
 
     def operated(self, operation: Operation) -> None:
         call, name = operation.call, table.short(operation.call.name)
-        work = self.vm.tracker(Tf32Work).of_operation(operation)
+        work = self.vm.tracker(Tf32Ops).of_operation(operation)
         if work and operation.layer and (Zeroed, id(operation.layer.unknown)) in self.cells:
             work = None
         operands: list[Value] = [*operation.inputs]
@@ -178,11 +178,11 @@ class Rounding(Tracker):
 
     def _backward(self, loss: Rounded, call: Call) -> Rounded:
         """It runs under the switches of its own time, which a guard around `forward` does not reach."""
-        again = None if loss.work.setting.on else self.vm.tracker(Tf32Work).of_backward(loss.work, call)
+        again = None if loss.work.setting.on else self.vm.tracker(Tf32Ops).of_backward(loss.work, call)
         return replace(loss, work=again) if again and again.setting.on else loss
 
     def _notes(
-        self, name: str, operands: Many[Value], work: Work | None, call: Call
+        self, name: str, operands: Many[Value], work: Float32Op | None, call: Call
     ) -> dict[type, Fact | None]:
         def carried(kind: type[Fact]) -> Fact | None:
             return next(filter(None, (one.note(kind) for one in operands)), None)
@@ -198,7 +198,7 @@ class Rounding(Tracker):
             Part: Part(self.vm.spelling(call.node) if call.node else name) if is_cut else carried(Part),
         }
 
-    def _rounded_by(self, work: Work, operands: Many[Value]) -> Rounded | None:
+    def _rounded_by(self, work: Float32Op, operands: Many[Value]) -> Rounded | None:
         """Small whole numbers stay exact, but only under weights that the program has chosen itself."""
         rounded = _rounded_by(work, operands)
         if rounded and rounded.work is work and _may_be_exact(rounded.operands):
@@ -218,7 +218,7 @@ class Rounding(Tracker):
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         if name in ("weight", "bias") and isinstance(owner, Instance):
-            self._weighed = owner if name == "weight" else None
+            self._last_weight_owner = owner if name == "weight" else None
         if name in _DESCRIPTIONS and owner.notes:
             return without(result, Rounded)
         if name == "grad" and isinstance(result, Tensor):
@@ -250,7 +250,7 @@ class Rounding(Tracker):
         ):
             return result
         given = [leaf for value in call.values() for leaf in leaves(value)]
-        work = self.vm.tracker(Tf32Work).of_call(call)
+        work = self.vm.tracker(Tf32Ops).of_call(call)
         if work and work.setting.on is not None:
             return noted(result, self._rounded_by(work, given) or UnknownRounding())
         if name.startswith("pack_") and call.name.startswith(_RNN_HELPERS):
@@ -274,13 +274,13 @@ class Rounding(Tracker):
     def _follow_zeroing(self, call: Call) -> None:
         """A layer whose weights are zero, as adapters begin, rounds nothing."""
         if call.name == ".parameters":
-            self._weighed = call.receiver if isinstance(call.receiver, Instance) else None
+            self._last_weight_owner = call.receiver if isinstance(call.receiver, Instance) else None
         elif (
-            self._weighed
+            self._last_weight_owner
             and call.name.endswith("_")
             and ("zero" in call.name or literal(call.get(1, "val")) == 0)
         ):
-            for layer in modules.family(self._weighed):
+            for layer in modules.family(self._last_weight_owner):
                 self.remember((Zeroed, id(layer.unknown)), Zeroed())
 
     def _with_notes(self, name: str, operands: Many[Value], result: Value, call: Call) -> Value:
@@ -299,24 +299,24 @@ def _cuts(index: Value) -> bool:
     return not all(part is ELLIPSIS or is_none(part) for part in parts)
 
 
-def _rounded_by(work: Work, operands: Many[Value]) -> Rounded | None:
+def _rounded_by(work: Float32Op, operands: Many[Value]) -> Rounded | None:
     magnitudes = tuple(one.note(Magnitude) for one in operands)
     earlier = _passed_on(work.name, operands)
     if earlier and earlier.work.setting.on and not work.setting.on:
         return replace(earlier, guarded_by=earlier.guarded_by | {work.setting.span})
     name = "product" if work.name in table.group("plain_products") else work.name.lower().replace("_", "")
     parts = {part.spelling for one in operands[:1] if not one.note(Rounded) and (part := one.note(Part))}
-    history, recipe = (earlier.history, earlier.recipe) if earlier else (frozenset(), frozenset())
+    history, signature = (earlier.history, earlier.signature) if earlier else (frozenset(), frozenset())
     history = history | {work} if len(history) < _MOST_WORK else history
     of_squares = any(one.note(Square) for one in operands)
     before = (rounded for one in operands if (rounded := one.note(Rounded)) and rounded.is_direct)
     further = (source for one in before if not one.work.is_learned for source in one.sources)
     sources = tuple(dict.fromkeys((*magnitudes, *further)))
-    return Rounded(work, history, recipe | parts | {name}, magnitudes, of_squares, sources)
+    return Rounded(work, history, signature | parts | {name}, magnitudes, of_squares, sources)
 
 
 def _gradient(loss: Rounded) -> Rounded:
-    return Rounded(loss.work, loss.history, loss.recipe, is_direct=False)
+    return Rounded(loss.work, loss.history, loss.signature, is_direct=False)
 
 
 def _may_be_exact(magnitudes: tuple[Magnitude | None, ...]) -> bool:
@@ -336,9 +336,13 @@ def _passed_on(name: str, operands: Many[Value]) -> Rounded | None:
     if len(found) > 1:
         alike = [one for one in found if one.work.setting.on == first.work.setting.on]
         history = first.history.union(*(one.history for one in alike))
-        first = replace(first, history=history, recipe=first.recipe.union(*(one.recipe for one in alike)))
+        first = replace(
+            first, history=history, signature=first.signature.union(*(one.signature for one in alike))
+        )
         if name == "add" and len({one.work.span for one in alike if one.is_direct}) > 1:
-            first = replace(first, recipe=first.recipe | {"branches"})  # merged weights round differently
+            first = replace(
+                first, signature=first.signature | {"branches"}
+            )  # merged weights round differently
     if name in table.group("arranging"):
         return first
     is_loss = name in table.group("differences", "squared_differences")
@@ -355,6 +359,8 @@ def _passed_on(name: str, operands: Many[Value]) -> Rounded | None:
         is_reduced = first.is_reduced or name in table.group("reducing")
         return replace(first, is_direct=False, is_squared=is_squared, is_reduced=is_reduced)
     # Folding a batch norm into the weights before it changes how they are rounded.
-    recipe = first.recipe | {"batchnorm"} if name.lower().startswith("batch") else first.recipe
+    signature = first.signature | {"batchnorm"} if name.lower().startswith("batch") else first.signature
     is_normalised = name in table.group("normalising")
-    return replace(first, recipe=recipe, is_direct=False, is_difference=False, is_normalised=is_normalised)
+    return replace(
+        first, signature=signature, is_direct=False, is_difference=False, is_normalised=is_normalised
+    )

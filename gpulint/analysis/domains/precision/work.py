@@ -6,8 +6,8 @@ import re
 from functools import partial
 
 from gpulint.analysis.domains.precision import table
-from gpulint.analysis.domains.precision.events import Work
-from gpulint.analysis.domains.switches.choices import is_unusual
+from gpulint.analysis.domains.precision.events import Float32Op
+from gpulint.analysis.domains.switches.conditions import is_unusual
 from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.domains.switches.networks import Networks
 from gpulint.analysis.domains.switches.options import usual_value
@@ -51,10 +51,10 @@ _AUTOCASTS = frozenset(
 _listed = partial(knowledge.names, "precision", "dtypes")
 
 
-class Tf32Work(Tracker):
+class Tf32Ops(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self.seen: list[tuple[Start, Work]] = []  # all that is in TF32
+        self.seen: list[tuple[Start, Float32Op]] = []  # all that is in TF32
         self.in_force: set[Span | None] = set()  # the settings under which something has run
         self._autocast = [False]
         self._loaded_onto = UNKNOWN_DEVICE  # by `torch.load`, which is then where data of unknown origin is
@@ -83,7 +83,7 @@ class Tf32Work(Tracker):
         for switch in ("matmul", "conv") if device.is_accelerator else ():
             for setting, _ in switches.usual(switch):
                 if setting.on and setting.undoes and setting.is_implied:
-                    work = Work(
+                    work = Float32Op(
                         call.span, table.short(call.name), switch, setting, device, self.vm.via(), True
                     )
                     self.seen.append((self.vm.tracker(Roots).start, work))
@@ -109,12 +109,12 @@ class Tf32Work(Tracker):
             ):
                 result.dtype = "float64"
 
-    def of_backward(self, forward: Work, call: Call) -> Work | None:
+    def of_backward(self, forward: Float32Op, call: Call) -> Float32Op | None:
         if forward.switch not in TF32_SWITCHES:
             return None
         return self._work(call, "backward", forward.switch, ["float32"], forward.device, forward.is_learned)
 
-    def of_operation(self, operation: Operation) -> Work | None:
+    def of_operation(self, operation: Operation) -> Float32Op | None:
         call, layer, name = operation.call, operation.layer, table.short(operation.call.name)
         switch = table.switch_of().get(name)
         if switch is None or not _multiplies_matrices(name, call, operation.inputs):
@@ -125,7 +125,7 @@ class Tf32Work(Tracker):
             device = self._loaded_onto
         return self._work(call, name, switch, dtypes, device, layer is not None)
 
-    def of_call(self, call: Call) -> Work | None:
+    def of_call(self, call: Call) -> Float32Op | None:
         """Of a model from another library."""
         if call.name == "onnxruntime.InferenceSession().run":
             return self._of_session(call)
@@ -137,7 +137,7 @@ class Tf32Work(Tracker):
         device = accelerator_among(given) if placing.device is UNKNOWN_DEVICE else placing.device
         return self._work(call, network.name, network.switch, [*dtypes, "float32"], device, True)
 
-    def _of_session(self, call: Call) -> Work | None:
+    def _of_session(self, call: Call) -> Float32Op | None:
         made = call.receiver.made_by if isinstance(call.receiver, External) else None
         providers = made.get(2, "providers") if made else None
         if not (made and providers) or "CUDAExecutionProvider" not in map(literal, leaves(providers)):
@@ -146,13 +146,13 @@ class Tf32Work(Tracker):
         if is_decided or isinstance(providers, Mapping) or not self._keeps_to_float32():
             return None
         setting = Setting(True, made.span, "ONNX Runtime's CUDA provider", by_library=True)
-        work = Work(call.span, "run", "onnxruntime", setting, on_gpu(made.span), self.vm.via(), True)
+        work = Float32Op(call.span, "run", "onnxruntime", setting, on_gpu(made.span), self.vm.via(), True)
         self.seen.append((self.vm.tracker(Roots).start, work))
         return work
 
     def _work(
         self, call: Call, name: str, switch: str, dtypes: list[str | None], device: Device, is_learned: bool
-    ) -> Work | None:
+    ) -> Float32Op | None:
         known = set(dtypes) - {None}
         if not device.is_accelerator or self._autocast[-1] or known - {"float32"}:
             return None
@@ -161,17 +161,17 @@ class Tf32Work(Tracker):
         settings = [setting for setting, _ in self.vm.tracker(Switches).usual(switch)]
         self.in_force.update(setting.span for setting in settings)
         setting = _deciding(settings)
-        half_off = self._half_off(switch)
-        if setting is None and half_off is None:
+        partly_off = self._partly_off(switch)
+        if setting is None and partly_off is None:
             return None
-        work = Work(
-            call.span, name, switch, setting or Setting(None), device, self.vm.via(), is_learned, half_off
+        work = Float32Op(
+            call.span, name, switch, setting or Setting(None), device, self.vm.via(), is_learned, partly_off
         )
-        if work.setting.on or half_off:
+        if work.setting.on or partly_off:
             self.seen.append((self.vm.tracker(Roots).start, work))
         return work
 
-    def _half_off(self, switch: str) -> Setting | None:
+    def _partly_off(self, switch: str) -> Setting | None:
         """A setting that turns TF32 off for other work, where nobody has chosen it for this."""
         target = self.vm.facts.target
         for state in self.vm.tracker(Switches).states.members:

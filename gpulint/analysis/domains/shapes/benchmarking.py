@@ -6,7 +6,7 @@ from gpulint.analysis.domains.precision.table import short, switch_of
 from gpulint.analysis.domains.shapes.events import Cause, Retuned, Source, Unproved
 from gpulint.analysis.domains.shapes.notes import Shape, nested, shape_of, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
-from gpulint.analysis.domains.switches.choices import agree
+from gpulint.analysis.domains.switches.conditions import agree
 from gpulint.analysis.domains.switches.events import Setting
 from gpulint.analysis.domains.switches.networks import Network, Networks
 from gpulint.analysis.domains.switches.roots import Roots, Start

@@ -6,7 +6,14 @@ from collections.abc import Hashable
 
 from gpulint.analysis.domains.precision.rounding import Part
 from gpulint.analysis.domains.shapes.events import Cause, Source
-from gpulint.analysis.domains.shapes.notes import Extent, Shape, axis_at, integer, shape_of, varying_shape
+from gpulint.analysis.domains.shapes.notes import (
+    DynamicSize,
+    Shape,
+    axis_at,
+    integer,
+    shape_of,
+    varying_shape,
+)
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
@@ -29,7 +36,7 @@ class Growth(ShapeTracker):
     def operated(self, operation: Operation) -> None:
         if operation.call.name in ("torch.cat", "torch.concat"):
             self._joining = operation
-            self._suspect(operation)
+            self._check_cache_growth(operation)
 
     def loop_entered(self, loop: Loop) -> None:
         if loop.passes > 1 and not loop.frame.in_step:
@@ -44,7 +51,7 @@ class Growth(ShapeTracker):
                 },
             )
 
-    def _suspect(self, operation: Operation) -> None:
+    def _check_cache_growth(self, operation: Operation) -> None:
         """A cache that goes through calls: it grows if the result comes back to the variable that held it."""
         loop, names = self._carried
         if (
@@ -90,7 +97,7 @@ class Growth(ShapeTracker):
                 case [nodes.Update(operator="+", value=nodes.Constant(value=1)), _] if isinstance(
                     value, Constant | Scalar
                 ):
-                    value.notes = (Extent(self.steps.source(span, Cause.COUNTER)),)
+                    value.notes = (DynamicSize(self.steps.source(span, Cause.COUNTER)),)
                     return
                 case [_, nodes.Expression() as target] if self._extends(nodes.path_of(target), value):
                     return

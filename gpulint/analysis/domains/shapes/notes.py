@@ -75,7 +75,7 @@ class Shape(Fact):
 
 
 @dataclass(frozen=True)
-class Extent(Fact):
+class DynamicSize(Fact):
     """Of a number, or the numbers in a tensor, that may become a size.
 
     Without a source, it is the size of some data of which it is not known whether that varies.
@@ -88,11 +88,11 @@ class Extent(Fact):
     is_remainder: bool = False
     fills_bucket: bool = False  # a remainder: adding it rounds up to a few recurring sizes
     is_coarse: bool = False  # rounded so that few values recur, though not few pairs of them
-    is_dormant: bool = False  # drawn once, so it varies only from element to element
+    is_drawn_once: bool = False  # drawn once, so it varies only from element to element
 
     @property
     def varies(self) -> bool:
-        return self.source is not None and not self.is_dormant and not self.is_coarse
+        return self.source is not None and not self.is_drawn_once and not self.is_coarse
 
 
 @dataclass(frozen=True)
@@ -154,6 +154,6 @@ def varying_shape(values: Iterable[Value]) -> Shape | None:
     return next((shape for shape in shapes if shape and shape.source), None)
 
 
-def varying_extent(value: Value | None) -> Extent | None:
-    extents = (inner.note(Extent) for inner, _ in nested(value)) if value else ()
+def varying_size(value: Value | None) -> DynamicSize | None:
+    extents = (inner.note(DynamicSize) for inner, _ in nested(value)) if value else ()
     return next((extent for extent in extents if extent and extent.varies), None)

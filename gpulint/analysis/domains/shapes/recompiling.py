@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpulint.analysis.domains.shapes.benchmarking import given_to
 from gpulint.analysis.domains.shapes.events import Cause, Recompiled, Source
-from gpulint.analysis.domains.shapes.notes import Extent, nested, varying_shape
+from gpulint.analysis.domains.shapes.notes import DynamicSize, nested, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.launches import Launch, Launches
 from gpulint.analysis.domains.switches.networks import Network, Networks
@@ -189,5 +189,5 @@ def _identity(model: Value) -> Hashable:
 
 def _number_source(value: Value) -> Source | None:
     """Of a Python number; the numbers in a tensor are only data."""
-    extents = (inner.note(Extent) for inner, _ in nested(value) if not isinstance(inner, Tensor))
+    extents = (inner.note(DynamicSize) for inner, _ in nested(value) if not isinstance(inner, Tensor))
     return next((extent.source for extent in extents if extent and extent.varies), None)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpulint.analysis.domains.shapes.events import Cause, Source
-from gpulint.analysis.domains.shapes.notes import Axis, Extent, Shape, words
+from gpulint.analysis.domains.shapes.notes import Axis, DynamicSize, Shape, words
 from gpulint.analysis.domains.switches.runners import implicit_loop
 from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model import classes, names
@@ -31,16 +31,16 @@ def _handles_requests(vm: Machine, function: Function) -> bool:
 
 class ShapeTracker(Tracker):
     @property
-    def steps(self) -> Steps:
-        return self.vm.tracker(Steps)
+    def steps(self) -> StepLoops:
+        return self.vm.tracker(StepLoops)
 
 
-class Steps(ShapeTracker):
+class StepLoops(ShapeTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.loaders: dict[Span, Call] = {}
         self.base_inits: dict[Value, Call] = {}  # by instance: the `super().__init__` of a library's class
-        self._unseen: list[Loop] = []  # the loop of the server or trainer that calls the present entry
+        self._implicit: list[Loop] = []  # the loop of the server or trainer that calls the present entry
         self.unconfirmed: set[Source] = (
             set()
         )  # those that looked as if they varied at every step, and may not
@@ -48,14 +48,14 @@ class Steps(ShapeTracker):
 
     @property
     def loops(self) -> list[Loop]:
-        return self._unseen + self.vm.loops if self._unseen else self.vm.loops
+        return self._implicit + self.vm.loops if self._implicit else self.vm.loops
 
     def entry_started(self, entry: Entry) -> None:
         vm, function = self.vm, entry.function
-        self._unseen = []
+        self._implicit = []
         if function and (classes.is_step(vm, function) or _handles_requests(vm, function)):
             span = Span(vm.facts.path, function.node.start, function.node.start)
-            self._unseen = [implicit_loop(vm, span)]
+            self._implicit = [implicit_loop(vm, span)]
 
     def called(self, call: Call, result: Value) -> Value:
         if call.name == "torch.utils.data.DataLoader":
@@ -94,7 +94,7 @@ class Steps(ShapeTracker):
     def varying(self, source: Source, axes: Iterable[Axis], per_sample: bool = False) -> Shape:
         return Shape(source, frozenset(axes), per_sample, born=self.vm.steps)
 
-    def sized_by(self, extent: Extent, axes: Iterable[Axis]) -> Shape:
+    def sized_by(self, extent: DynamicSize, axes: Iterable[Axis]) -> Shape:
         assert extent.source
         shape = self.varying(extent.source, axes, extent.per_sample)
         return replace(shape, fills=extent.fills_bucket or (extent.is_subtracted and not extent.is_remainder))

@@ -11,7 +11,7 @@ from gpulint.analysis.domains.shapes import axes
 from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import (
     Axis,
-    Extent,
+    DynamicSize,
     LoadedField,
     Mask,
     Shape,
@@ -20,8 +20,8 @@ from gpulint.analysis.domains.shapes.notes import (
     integer,
     nested,
     shape_of,
-    varying_extent,
     varying_shape,
+    varying_size,
     words,
 )
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
@@ -55,7 +55,7 @@ _JOINING = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack
 class TensorShapes(ShapeTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._lifted: set[Storage] = set()
+        self._unsqueezed: set[Storage] = set()
 
     def operated(self, operation: Operation) -> None:
         call, result = operation.call, operation.result
@@ -65,7 +65,7 @@ class TensorShapes(ShapeTracker):
             return
         parts = parts_of(call.arguments[1]) if operation.kind == "index" else ()
         if isinstance(result, Tensor) and (call.name.endswith("unsqueeze") or any(map(is_none, parts))):
-            self._lifted.add(result.storage)
+            self._unsqueezed.add(result.storage)
         if operation.kind == "create":
             shape = self._created(call)
         elif operation.kind == "index":
@@ -96,13 +96,13 @@ class TensorShapes(ShapeTracker):
         if (
             name.endswith("_like")
             or (row and row.contents == "data")
-            or (is_legacy_data and not first.note(Extent))
+            or (is_legacy_data and not first.note(DynamicSize))
         ):
             return self.of_data(first)
         if row is None and len(given) == 1 and (shape := shape_of(first)):
             return shape
         if name in ("arange", "linspace", "randperm"):
-            extents = [varying_extent(one) for one in (given[2:] if name == "linspace" else given[:2])]
+            extents = [varying_size(one) for one in (given[2:] if name == "linspace" else given[:2])]
             found = list(filter(None, extents))
             return self.steps.sized_by(found[0], [Axis(0, -1)]) if len(found) == 1 else None
         sizes = call.keywords.get("size") or next((one for one in given if isinstance(one, Sequence)), None)
@@ -127,7 +127,7 @@ class TensorShapes(ShapeTracker):
 
     def sized(self, sizes: Many[Value], is_whole: bool, are_last: bool = False) -> Shape | None:
         """The shape that has these sizes; they may be all of them, or the last."""
-        found = [(index, one) for index, size in enumerate(sizes) if (one := varying_extent(size))]
+        found = [(index, one) for index, size in enumerate(sizes) if (one := varying_size(size))]
         found = found or _coarse_pair(sizes)
         if found:
             rank = len(sizes)
@@ -146,7 +146,7 @@ class TensorShapes(ShapeTracker):
         if shape and shape.source:
             return shape
         self.steps.has_fixed_a_size = True
-        return replace(self.steps.fixed(), is_proved=not any(one.note(Extent) for one in sizes))
+        return replace(self.steps.fixed(), is_proved=not any(one.note(DynamicSize) for one in sizes))
 
     def indexed(self, owner: Value, index: Value, span: Span) -> Shape | None:
         parts, shape = parts_of(index), shape_of(owner)
@@ -212,7 +212,7 @@ class TensorShapes(ShapeTracker):
             if size and not is_none(size):
                 batch = shape.moved(_if_batch) if shape and shape.source else None
                 return batch or self.resized(size)
-            scale = varying_extent(call.get(2, "scale_factor"))
+            scale = varying_size(call.get(2, "scale_factor"))
             return self.steps.sized_by(scale, [Axis(None, -1)]) if scale else shape
         if name == "narrow":
             return self._narrowed(shape, integer(call.get(1, "dim")), call.get(3, "length"))
@@ -238,7 +238,7 @@ class TensorShapes(ShapeTracker):
         return shape if is_elementwise or name in words("operations", "keeping") else None
 
     def _narrowed(self, shape: Shape | None, dimension: int | None, length: Value | None) -> Shape | None:
-        if extent := varying_extent(length):
+        if extent := varying_size(length):
             return self.steps.sized_by(extent, [axis_at(dimension)])
         return shape and shape.moved(lambda axis: axis if axis.is_at(dimension) is False else None)
 
@@ -259,7 +259,7 @@ class TensorShapes(ShapeTracker):
 
     def _padded(self, shape: Shape | None, amounts: Value | None, call: Call) -> Shape | None:
         members = leaves(amounts) if amounts else []
-        found = [(index, extent) for index, one in enumerate(members) if (extent := one.note(Extent))]
+        found = [(index, extent) for index, one in enumerate(members) if (extent := one.note(DynamicSize))]
         growing = [(index, one) for index, one in found if one.varies and not one.is_subtracted]
         growing = growing or _coarse_pair(members)
         if not growing and any(one.is_coarse for _, one in found):
@@ -281,7 +281,8 @@ class TensorShapes(ShapeTracker):
             self.steps.has_fixed_a_size = True
             return self.steps.fixed()
         is_slight = all(
-            isinstance(one, Constant) or (one.note(Extent) or Extent(None)).is_remainder for one in members
+            isinstance(one, Constant) or (one.note(DynamicSize) or DynamicSize(None)).is_remainder
+            for one in members
         )
         return shape if is_slight else None
 
@@ -315,7 +316,7 @@ class TensorShapes(ShapeTracker):
             is_along = any(axis.is_at(dimension) for axis in shape.axes)
             return replace(shape, per_sample=False) if is_along and steps.is_repeated(call.span) else None
         # Samples that were given an axis of their own to be joined along are stacked, not packed.
-        is_stacked = any(isinstance(one, Tensor) and one.storage in self._lifted for one in members)
+        is_stacked = any(isinstance(one, Tensor) and one.storage in self._unsqueezed for one in members)
         if shape is None and is_batch and steps.is_collating(call.span) and not is_stacked:
             return steps.varying(steps.source(call.span, Cause.PACKED), [axis_at(dimension)])
         return shape
@@ -325,11 +326,13 @@ def _if_batch(axis: Axis) -> Axis | None:
     return axis if axis.front == 0 and (axis.back or -4) <= -4 else None
 
 
-def _coarse_pair(sizes: Many[Value]) -> list[tuple[int, Extent]]:
+def _coarse_pair(sizes: Many[Value]) -> list[tuple[int, DynamicSize]]:
     """A height and a width that are each rounded up still make many shapes."""
-    extents = ((index, size.note(Extent)) for index, size in enumerate(sizes))
+    extents = ((index, size.note(DynamicSize)) for index, size in enumerate(sizes))
     coarse = [
-        (index, one) for index, one in extents if one and one.is_coarse and one.source and not one.is_dormant
+        (index, one)
+        for index, one in extents
+        if one and one.is_coarse and one.source and not one.is_drawn_once
     ]
     return coarse if len(coarse) > 1 else []
 
@@ -337,16 +340,18 @@ def _coarse_pair(sizes: Many[Value]) -> list[tuple[int, Extent]]:
 def _is_cut_by_data(part: Slice) -> bool:
     """`[:length]` or `[start:end]`, with bounds that came with the sample."""
     lower, upper, _ = part.bounds
-    is_data = [bound.note(LoadedField) is not None and bound.note(Extent) is None for bound in (lower, upper)]
+    is_data = [
+        bound.note(LoadedField) is not None and bound.note(DynamicSize) is None for bound in (lower, upper)
+    ]
     return is_data[1] and (is_data[0] or isinstance(lower, Constant)) and upper.note(Sum) is None
 
 
-def _one_end_moves(part: Slice) -> Extent | None:
+def _one_end_moves(part: Slice) -> DynamicSize | None:
     lower, upper, _ = part.bounds
     if width := _width(part):
-        return varying_extent(width)
+        return varying_size(width)
     for moving, other in (upper, lower), (lower, upper):
-        extent = moving.note(Extent)
+        extent = moving.note(DynamicSize)
         if extent and extent.varies and isinstance(other, Constant) and not extent.is_subtracted:
             return extent
     return None

@@ -2,24 +2,24 @@
 
 from gpulint.analysis.domains.shapes.batches import Batches
 from gpulint.analysis.domains.shapes.benchmarking import Benchmarking
-from gpulint.analysis.domains.shapes.extents import Extents
+from gpulint.analysis.domains.shapes.data_shapes import DataShapes
+from gpulint.analysis.domains.shapes.dynamic_sizes import DynamicSizes
 from gpulint.analysis.domains.shapes.growth import Growth
-from gpulint.analysis.domains.shapes.measuring import Measuring
+from gpulint.analysis.domains.shapes.loaded_fields import LoadedFields
 from gpulint.analysis.domains.shapes.recompiling import Recompiling
-from gpulint.analysis.domains.shapes.records import Records
-from gpulint.analysis.domains.shapes.samples import Samples
-from gpulint.analysis.domains.shapes.steps import Steps
+from gpulint.analysis.domains.shapes.size_reads import SizeReads
+from gpulint.analysis.domains.shapes.steps import StepLoops
 from gpulint.analysis.domains.shapes.tensors import TensorShapes
 
 TRACKERS = (
-    Steps,
+    StepLoops,
     Benchmarking,
     TensorShapes,
-    Measuring,
-    Extents,
+    SizeReads,
+    DynamicSizes,
     Growth,
-    Samples,
-    Records,
+    DataShapes,
+    LoadedFields,
     Batches,
     Recompiling,
 )

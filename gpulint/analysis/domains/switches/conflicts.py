@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.domains.switches.choices import is_unusual
+from gpulint.analysis.domains.switches.conditions import is_unusual
 from gpulint.analysis.domains.switches.events import BothOn
 from gpulint.analysis.domains.switches.roots import Roots
 from gpulint.analysis.domains.switches.states import SwitchStates

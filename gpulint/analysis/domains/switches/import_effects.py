@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from gpulint.analysis.domains.switches import table
-from gpulint.analysis.domains.switches.choices import is_unusual
+from gpulint.analysis.domains.switches.conditions import is_unusual
 from gpulint.analysis.domains.switches.events import SetOnImport
 from gpulint.analysis.domains.switches.roots import is_under_main_guard
 from gpulint.analysis.domains.switches.table import SwitchRow

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from gpulint.analysis.domains.switches import table
-from gpulint.analysis.domains.switches.choices import truths
+from gpulint.analysis.domains.switches.conditions import truths
 from gpulint.analysis.domains.switches.events import Conditions, Setting
 from gpulint.analysis.domains.switches.table import LibraryRow
 from gpulint.analysis.domains.switches.writes import Switches, Variable, is_guess

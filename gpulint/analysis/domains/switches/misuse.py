@@ -6,7 +6,7 @@ import difflib
 from itertools import pairwise
 
 from gpulint.analysis.domains.switches import table
-from gpulint.analysis.domains.switches.choices import constants
+from gpulint.analysis.domains.switches.conditions import constants
 from gpulint.analysis.domains.switches.events import (
     BadValue,
     DisablesCudnn,

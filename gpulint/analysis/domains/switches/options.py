@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from gpulint.analysis.domains.switches import configuration
+from gpulint.analysis.domains.switches import yaml_defaults
 from gpulint.analysis.domains.switches.roots import Roots
 from gpulint.analysis.model import strings
 from gpulint.analysis.model.devices import on_gpu
@@ -181,12 +181,12 @@ class Options(Tracker):
 
     def _configured(self, owner: Value, key: nodes.Literal, result: Value) -> Value:
         """An entry that is named for a switch has the value on which the configuration files agree."""
-        if not (isinstance(key, str) and configuration.names_a_switch(key)) or result.note(Option):
+        if not (isinstance(key, str) and yaml_defaults.names_a_switch(key)) or result.note(Option):
             return result
         is_loaded = isinstance(owner, Opaque) or (isinstance(owner, External) and "(" in owner.name)
         if not is_loaded or not isinstance(result, Opaque | External):
             return result
-        found = self.vm.project.derived(configuration.agreed_values).get(key)
+        found = self.vm.project.derived(yaml_defaults.agreed_values).get(key)
         return noted(result, Option(found[1], *found)) if found else result
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpulint.analysis.domains.switches.choices import agree, is_unusual
+from gpulint.analysis.domains.switches.conditions import agree, is_unusual
 from gpulint.analysis.domains.switches.events import Conditions, Setting
 from gpulint.analysis.model.values import Fact
 from gpulint.target import Target

@@ -56,7 +56,7 @@ _WRAPPING = knowledge.names("switches", "unfollowed", "wrapping")
 _LOOKUPS = ("builtins.", "functools.reduce", "importlib.", "operator.", "sys.modules")  # may give any object
 
 
-class Unfollowed(Tracker):
+class UnfollowedCode(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._suspects: dict[nodes.Function, tuple[Function, Span]] = {}  # those that may have been called
@@ -79,7 +79,7 @@ class Unfollowed(Tracker):
         for node, (function, span) in self._suspects.items():
             if node not in vm.entered:
                 slots = {slot for effect in self._effects(function) for slot in _SET_BY.get(effect, ())}
-                self._lose(slots, span, node.name)
+                self._make_unknown(slots, span, node.name)
 
     def _effects(self, function: Function) -> set[str]:
         """The index knows an inner function only as part of what it is in."""
@@ -129,15 +129,15 @@ class Unfollowed(Tracker):
             if names.module_scope(vm, file) is None:
                 location = None
         if location is None:
-            self._lose(set(_SHOWN), span, what)
+            self._make_unknown(set(_SHOWN), span, what)
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         if not isinstance(owner, Instance | Class):
             self._suspect(value, span)
         if _may_be_anything(owner):
-            self._lose(_slots_named(name), span, f"the owner of .{name}")
+            self._make_unknown(_slots_named(name), span, f"the owner of .{name}")
         elif isinstance(owner, External) and not name.isidentifier():  # `setattr` with a computed name
-            self._lose(_slots_below(owner.name, directly=True), span, f"an attribute of {owner.name}")
+            self._make_unknown(_slots_below(owner.name, directly=True), span, f"an attribute of {owner.name}")
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
         if isinstance(owner, External) and owner.name == "os.environ" and not isinstance(key, Constant):
@@ -146,7 +146,9 @@ class Unfollowed(Tracker):
     def _export(self, span: Span) -> None:
         is_late = self.vm.tracker(Switches).torch_is_imported
         rows = [row for row in table.switches("variable").values() if not (row.before_torch and is_late)]
-        self._lose({slot for row in rows for slot in row.slots}, span, "a variable of the environment")
+        self._make_unknown(
+            {slot for row in rows for slot in row.slots}, span, "a variable of the environment"
+        )
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
         written = call.node.callee if isinstance(call.node, nodes.Call) else None
@@ -163,7 +165,7 @@ class Unfollowed(Tracker):
         for value in (leaf for given in call.values() for leaf in leaves(given)):
             self._suspect(value, call.span)
             if isinstance(value, External) and not call.name.startswith(("builtins.", "torch.")):
-                self._lose(_slots_below(value.name), call.span, f"a call that is given {value.name}")
+                self._make_unknown(_slots_below(value.name), call.span, f"a call that is given {value.name}")
 
     def called(self, call: Call, result: Value) -> Value:
         name, first = call.name, call.get(0)
@@ -172,16 +174,16 @@ class Unfollowed(Tracker):
             if isinstance(module, str) and module[:1].isidentifier():
                 self._import(module, 0, "", call.span)
             else:
-                self._lose(set(_SHOWN), call.span, name)
+                self._make_unknown(set(_SHOWN), call.span, name)
         elif name in knowledge.names("switches", "unfollowed", "calls") or name.endswith(".exec_module"):
-            self._lose(set(_SHOWN), call.span, name)
+            self._make_unknown(set(_SHOWN), call.span, name)
         elif name.startswith("torch.backends.") and name.endswith(".set_flags"):
-            self._lose(_slots_below(name.removesuffix(".set_flags"), directly=True), call.span, name)
+            self._make_unknown(_slots_below(name.removesuffix(".set_flags"), directly=True), call.span, name)
         elif name == "os.environ.update" and first and not _has_known_keys(first):
             self._export(call.span)
         return result
 
-    def _lose(self, slots: set[str], span: Span, what: str) -> None:
+    def _make_unknown(self, slots: set[str], span: Span, what: str) -> None:
         affected = {switch for slot in slots for switch in _DECIDES.get(slot, (slot,))}.intersection(_SHOWN)
 
         def widened(state: SwitchState) -> SwitchState:

@@ -7,7 +7,7 @@ from collections.abc import Sequence as Many
 from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.switches import table
-from gpulint.analysis.domains.switches.choices import ALWAYS, Choice, Choices, constants, truths
+from gpulint.analysis.domains.switches.conditions import ALWAYS, Choice, PathConditions, constants, truths
 from gpulint.analysis.domains.switches.events import Conditions, Predicate, Setting
 from gpulint.analysis.domains.switches.options import Option
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_program
@@ -100,7 +100,7 @@ class Switches(Tracker):
         states = self.states
         if self.vm.frame.in_step and len(states.members) == 1:
             return
-        outcomes = self.vm.tracker(Choices).outcomes(test)
+        outcomes = self.vm.tracker(PathConditions).outcomes(test)
         ways = [conditions for answer, conditions in outcomes if answer is outcome]
         self.states = merged(state.given(way) for state in states.members for way in ways)
 

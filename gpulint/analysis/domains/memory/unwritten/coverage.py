@@ -25,7 +25,7 @@ from gpulint.source.python import nodes, syntax
 from gpulint.source.text import Span
 
 
-class Shape(Enum):
+class Region(Enum):
     """What a subscript selects in one dimension."""
 
     ALL = "all"
@@ -42,7 +42,7 @@ class Shape(Enum):
 class Selection:
     """One dimension of a subscript. Two that are spelt alike select the same."""
 
-    shape: Shape
+    region: Region
     spelling: str = ""
     node: nodes.Node | None = field(default=None, compare=False)
     is_counted: bool = True  # no `...` or `None` hides which dimension it is
@@ -100,14 +100,14 @@ def parts(vm: Machine, index: Value, node: nodes.Node | None) -> Parts:
     values = parts_of(index)
     items = written.items if isinstance(written, nodes.Display) else [written] if written else []
     if len(items) != len(values):
-        return (Selection(Shape.OTHER),)
+        return (Selection(Region.OTHER),)
     found = [
-        Selection(Shape.HOLED if _is_comparison(vm, item) else _shape(value), vm.spelling(item), item)
+        Selection(Region.HOLED if _is_comparison(vm, item) else _region_of(value), vm.spelling(item), item)
         for value, item in zip(values, items, strict=True)
     ]
     if any(value is ELLIPSIS or is_none(value) for value in values):  # dimensions cannot be counted
-        restricted = [replace(part, is_counted=False) for part in found if part.shape is not Shape.ALL]
-        return tuple(restricted) if len(restricted) < 2 else (Selection(Shape.OTHER),)
+        restricted = [replace(part, is_counted=False) for part in found if part.region is not Region.ALL]
+        return tuple(restricted) if len(restricted) < 2 else (Selection(Region.OTHER),)
     return tuple(found)
 
 
@@ -124,47 +124,47 @@ def _is_comparison(vm: Machine, index: nodes.Expression) -> bool:
     return isinstance(index, nodes.Comparison)
 
 
-def _shape(index: Value) -> Shape:
+def _region_of(index: Value) -> Region:
     if index is ELLIPSIS or is_none(index):
-        return Shape.ALL
+        return Region.ALL
     if isinstance(index, Slice):
         lower, upper, step = index.bounds
         if isinstance(literal(step), int) and literal(step) != 1:
-            return Shape.HOLED
+            return Region.HOLED
         if is_none(lower) or literal(lower) == 0:
-            return Shape.ALL if is_none(upper) else Shape.PREFIX
-        return Shape.HOLED if isinstance(lower, Constant) and is_none(upper) else Shape.WINDOW
+            return Region.ALL if is_none(upper) else Region.PREFIX
+        return Region.HOLED if isinstance(lower, Constant) and is_none(upper) else Region.WINDOW
     if isinstance(index, Tensor):
-        return Shape.HOLED if index.dtype == "bool" else Shape.INDEXED
-    return Shape.POSITION if isinstance(index, Constant | Scalar) else Shape.INDEXED
+        return Region.HOLED if index.dtype == "bool" else Region.INDEXED
+    return Region.POSITION if isinstance(index, Constant | Scalar) else Region.INDEXED
 
 
-def gap(writes: tuple[Write, ...], running: list[Loop], made: Allocation) -> tuple[int, Shape] | None:
+def gap(writes: tuple[Write, ...], running: list[Loop], made: Allocation) -> tuple[int, Region] | None:
     """A dimension in which all writes select the same part, and that part is not all of it."""
     first = writes[0]
     for dimension, part in enumerate(first.parts):
         is_shared = all(write.parts[dimension : dimension + 1] == (part,) for write in writes)
         if is_shared and all(_leaves_out(write, part, running, made) for write in writes):
-            return dimension, Shape.HOLED if first.loops and first.is_skippable else part.shape
+            return dimension, Region.HOLED if first.loops and first.is_skippable else part.region
     return None
 
 
 def _leaves_out(write: Write, part: Selection, running: list[Loop], made: Allocation) -> bool:
-    has_ended, shape = any(loop not in running for loop in write.loops), part.shape
-    if shape is Shape.POSITION:
+    has_ended, region = any(loop not in running for loop in write.loops), part.region
+    if region is Region.POSITION:
         if part.is_fixed:
             return "1" not in made.sizes and bool(made.sizes)
         return not has_ended or write.is_skippable
-    if shape is Shape.PREFIX:
+    if region is Region.PREFIX:
         bound = getattr(part.node, "upper", None) or part.node
         assert bound
-        is_ragged = any(one.shape is Shape.POSITION for one in write.parts) and _varies(bound, write.loops)
+        is_ragged = any(one.region is Region.POSITION for one in write.parts) and _varies(bound, write.loops)
         return syntax.spelling(bound) not in made.sizes and bool(made.sizes) and (not has_ended or is_ragged)
-    if shape in (Shape.WINDOW, Shape.INDEXED):  # alone they may well be all of a fresh output
+    if region in (Region.WINDOW, Region.INDEXED):  # alone they may well be all of a fresh output
         return bool(made.attribute) and not has_ended
     # Masks that change from pass to pass may cover everything between them.
-    return shape is Shape.SKIPPED or (
-        shape is Shape.HOLED and (not write.loops or isinstance(part.node, nodes.Slice))
+    return region is Region.SKIPPED or (
+        region is Region.HOLED and (not write.loops or isinstance(part.node, nodes.Slice))
     )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from gpulint.analysis.domains.custom_ops import kernels
 from gpulint.analysis.domains.memory.unwritten.allocations import Allocation
-from gpulint.analysis.domains.memory.unwritten.coverage import Selection, Shape, Write, Written
+from gpulint.analysis.domains.memory.unwritten.coverage import Region, Selection, Write, Written
 from gpulint.analysis.domains.memory.unwritten.state import MOST_HELD, UnwrittenTracker
 from gpulint.analysis.domains.ordering.buffers import held
 from gpulint.analysis.model.machine import Machine
@@ -109,7 +109,7 @@ class UnwrittenEscapes(UnwrittenTracker):
         elif call.name[:1] == "." and isinstance(receiver, Opaque | Constant):
             self.escaped(call)  # an extension's function may have the name of a tensor's method
         for tensor, span in self._launches.pop(call, ()):
-            self.memory.remember(tensor.storage, Written((Write(span, (Selection(Shape.SKIPPED),), ()),)))
+            self.memory.remember(tensor.storage, Written((Write(span, (Selection(Region.SKIPPED),), ()),)))
         return result
 
     def _initialiser(self, call: Call) -> set[str]:

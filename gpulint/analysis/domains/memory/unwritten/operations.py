@@ -7,7 +7,7 @@ from functools import partial
 
 from gpulint.analysis.domains.memory.unwritten import coverage
 from gpulint.analysis.domains.memory.unwritten.allocations import allocation_of
-from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Selection, Shape, View, Written
+from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Region, Selection, View, Written
 from gpulint.analysis.domains.memory.unwritten.state import Taint, UnwrittenTracker
 from gpulint.analysis.domains.ordering.buffers import end_of
 from gpulint.analysis.model.machine import Machine
@@ -68,14 +68,14 @@ class UnwrittenOperations(UnwrittenTracker):
                 result.notes += (View(None if owner.note(View) else parts),)
             elif self.memory.is_untouched(owner):
                 result.notes += (self.memory.taint(owner, call.span),)
-        elif (taint := self.memory.taint_on(owner)) and taint.shape is None:
+        elif (taint := self.memory.taint_on(owner)) and taint.region is None:
             result.notes += (taint,)
 
     def _view(self, source: Tensor, name: str, result: Value) -> None:
         selects = isinstance(result, Sequence) or name in ("narrow", "select", "diagonal", "as_strided")
         for view in leaves(result):
             if self.memory.written(source) and name not in _listed("same_layout"):
-                view.notes += (View(None if selects or source.note(View) else (Selection(Shape.ALL),)),)
+                view.notes += (View(None if selects or source.note(View) else (Selection(Region.ALL),)),)
             elif not selects:
                 view.notes += tuple(note for note in source.notes if isinstance(note, View | Taint))
 
@@ -108,12 +108,12 @@ class UnwrittenOperations(UnwrittenTracker):
             return None if part else coverage.parts(self.vm, call.arguments[1], call.node)
         if name == "index_copy_" and not part and isinstance(dimension := literal(call.get(1, "dim")), int):
             return (
-                (*[Selection(Shape.ALL, ":")] * dimension, Selection(Shape.INDEXED))
+                (*[Selection(Region.ALL, ":")] * dimension, Selection(Region.INDEXED))
                 if dimension >= 0
                 else None
             )
         if not part and _marks_some(call, name):
-            return (Selection(Shape.HOLED, self.vm.spelling(call.node) if call.node else ""),)
+            return (Selection(Region.HOLED, self.vm.spelling(call.node) if call.node else ""),)
         return part.parts if part and name not in _listed("replacing") else None
 
     def _use(self, tensor: Tensor, operation: Operation, name: str) -> None:
@@ -125,7 +125,7 @@ class UnwrittenOperations(UnwrittenTracker):
             return
         reduces = operation.row is not None and operation.row.rank == "reduce"
         spreads = (reduces or name in _listed("spreading")) and not taint.pads_rows
-        is_kept = operation.written is not None and taint.shape is None
+        is_kept = operation.written is not None and taint.region is None
         if spreads or is_kept or operation.kind == "read" or (reduces and len(call.values()) == 1):
             memory.report(taint)
         for result in leaves(operation.result):
@@ -143,10 +143,10 @@ class UnwrittenOperations(UnwrittenTracker):
             memory.read(tensor, span, accumulates=written is not None and written.storage is tensor.storage)
             return None
         if taint.allocation.run != memory.run:  # other methods may fill it bit by bit
-            is_whole = not part or all(one.shape is Shape.ALL or one.is_fixed for one in part.parts or ())
+            is_whole = not part or all(one.region is Region.ALL or one.is_fixed for one in part.parts or ())
             is_whole &= not part or part.parts is not None
-            return replace(taint, shape=Shape.POSITION) if is_whole and not self.vm.guards else taint
-        return replace(taint, shape=Shape.PREFIX, pads_rows=True) if name in _listed("joining") else taint
+            return replace(taint, region=Region.POSITION) if is_whole and not self.vm.guards else taint
+        return replace(taint, region=Region.PREFIX, pads_rows=True) if name in _listed("joining") else taint
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
         """A result with holes will be taken for a whole one."""
@@ -157,10 +157,10 @@ class UnwrittenOperations(UnwrittenTracker):
             one for one in leaves(result) if isinstance(one, Tensor) and (one.notes or memory.written(one))
         ):
             gap = memory.gap(tensor, end_of(function))
-            if gap and gap.shape is Shape.HOLED and not tensor.note(View):
+            if gap and gap.region is Region.HOLED and not tensor.note(View):
                 memory.report(gap, function.node if function.node.name.startswith("_") else None)
             elif taint := memory.taint_on(tensor):
-                memory.report(taint, function.node if taint.shape else None)
+                memory.report(taint, function.node if taint.region else None)
 
 
 def _marks_some(call: Call, name: str) -> bool:

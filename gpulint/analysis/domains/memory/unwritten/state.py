@@ -10,7 +10,7 @@ from functools import cached_property
 from gpulint.analysis.domains.memory.attributes import importers_read, reads_of
 from gpulint.analysis.domains.memory.unwritten import coverage
 from gpulint.analysis.domains.memory.unwritten.allocations import Allocation
-from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Shape, View, Write, Written
+from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Region, View, Write, Written
 from gpulint.analysis.domains.memory.unwritten.events import UnwrittenRead
 from gpulint.analysis.domains.ordering.buffers import held
 from gpulint.analysis.model.machine import Machine
@@ -31,7 +31,7 @@ class Taint(Fact):
     event: UnwrittenRead
     allocation: Allocation
     run: int
-    shape: Shape | None = None  # of the written part; `None` if nothing is written
+    region: Region | None = None  # of the written part; `None` if nothing is written
     pads_rows: bool = False  # rows at the end are left out, which most operations keep apart
     on_some_passes: bool = False  # an earlier pass of its loop may have taken another branch
 
@@ -41,11 +41,11 @@ class Taint(Fact):
 
 class UnwrittenTracker(Tracker):
     @cached_property
-    def memory(self) -> Memory:
-        return self.vm.tracker(Memory)
+    def memory(self) -> Allocations:
+        return self.vm.tracker(Allocations)
 
 
-class Memory(UnwrittenTracker):
+class Allocations(UnwrittenTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.allocations: dict[Storage, Allocation] = {}
@@ -94,7 +94,7 @@ class Memory(UnwrittenTracker):
     def write(self, target: Tensor, parts: Parts | None, span: Span) -> None:
         """`parts` is `None` if it is not known what is written."""
         state = self.written(target)
-        if not parts or all(one.shape is Shape.ALL for one in parts):
+        if not parts or all(one.region is Region.ALL for one in parts):
             self.fill([target])
         elif state and state.writes is not None:
             loops = tuple(loop for loop in self.vm.loops if loop.born > target.storage.born)
@@ -125,13 +125,13 @@ class Memory(UnwrittenTracker):
             return None
         found = coverage.gap(state.writes, self.vm.loops, self.allocations[tensor.storage])
         selected = (part and part.parts) or ()
-        restricted = [at for at, one in enumerate(selected) if one.shape is not Shape.ALL]
+        restricted = [at for at, one in enumerate(selected) if one.region is not Region.ALL]
         first = state.writes[0]
         if not found or found[0] in restricted or (restricted and not first.parts[0].is_counted):
             return None
         taint = self.taint(tensor, span)
         event = replace(taint.event, partly_written=first.span)
-        return replace(taint, event=event, shape=found[1], pads_rows=found == (0, Shape.PREFIX))
+        return replace(taint, event=event, region=found[1], pads_rows=found == (0, Region.PREFIX))
 
     def read(self, tensor: Tensor, span: Span, accumulates: bool = False, kernel: Span | None = None) -> None:
         """Of memory to which nothing has been written."""
@@ -165,8 +165,8 @@ class Memory(UnwrittenTracker):
             return None
         if writes := tuple(self._partial[made.span]):
             found = coverage.gap(writes, [], made)
-            is_growing = found is not None and found[1] in (Shape.POSITION, Shape.WINDOW, Shape.INDEXED)
-            is_read_whole = taint.shape is not None
+            is_growing = found is not None and found[1] in (Region.POSITION, Region.WINDOW, Region.INDEXED)
+            is_read_whole = taint.region is not None
             return replace(event, partly_written=writes[0].span) if is_growing and is_read_whole else None
         return None if event.is_parameter and self._may_be_loaded(made) else event
 

@@ -2,6 +2,6 @@
 
 from gpulint.analysis.domains.memory.unwritten.escapes import UnwrittenEscapes
 from gpulint.analysis.domains.memory.unwritten.operations import UnwrittenOperations
-from gpulint.analysis.domains.memory.unwritten.state import Memory
+from gpulint.analysis.domains.memory.unwritten.state import Allocations
 
-TRACKERS = (Memory, UnwrittenOperations, UnwrittenEscapes)
+TRACKERS = (Allocations, UnwrittenOperations, UnwrittenEscapes)

@@ -60,7 +60,7 @@ class Combination(Fact):
     best: tuple[Value, ...]
 
 
-class Harness(Tracker):
+class Fixtures(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._is_test_file = vm.index.role(vm.facts.path) is Role.TEST
@@ -167,7 +167,7 @@ class Harness(Tracker):
         if call.name != "itertools.product" or call.keywords or call.spread:
             return result
         factors = (one.items.members if isinstance(one, Sequence) else () for one in call.arguments)
-        best = [max(members, key=_interest, default=UNKNOWN) for members in factors]
+        best = [max(members, key=_is_preferred, default=UNKNOWN) for members in factors]
         return noted(result, Combination(tuple(one if _decides(one) else UNKNOWN for one in best)))
 
     def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
@@ -257,7 +257,7 @@ def _best_case(cases: Value, width: int) -> tuple[Value, ...]:
     if (combination := cases.note(Combination)) and len(combination.best) == width:
         return combination.best
     rows = [_row(one, width) for one in cases.items.members] if isinstance(cases, Sequence) else []
-    best = max(rows, key=lambda row: sum(map(_interest, row)), default=())
+    best = max(rows, key=lambda row: sum(map(_is_preferred, row)), default=())
     return best if any(map(_decides, best)) else (UNKNOWN,) * width
 
 
@@ -269,10 +269,10 @@ def _row(case: Value, width: int) -> tuple[Value, ...]:
 
 
 def _decides(value: Value) -> bool:
-    return _interest(value) or isinstance(value, DType)
+    return _is_preferred(value) or isinstance(value, DType)
 
 
-def _interest(value: Value) -> bool:
+def _is_preferred(value: Value) -> bool:
     if isinstance(value, DType):
         return value.name == "float32"
     if isinstance(value, Constant):

@@ -77,7 +77,7 @@ def _either_way(predicate: Predicate) -> Cases:
     return tuple((answer, frozenset({(predicate, answer)})) for answer in (True, False))
 
 
-class Choices(Tracker):
+class PathConditions(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._tested: dict[nodes.Node, Value] = {}

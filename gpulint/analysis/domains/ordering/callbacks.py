@@ -1,4 +1,4 @@
-"""Runs code that the core leaves out, where ordering depends on it: hooks, threads, repeats."""
+"""Runs code that the interpreter leaves out, where ordering depends on it: hooks, threads, recursion."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.timeline import MAIN, Current, Kind
-from gpulint.analysis.domains.ordering.work import Operations
+from gpulint.analysis.domains.ordering.work import QueuedOperations
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.devices import on_gpu
@@ -37,7 +37,7 @@ _MAPPINGS, _SEQUENCES = {"dict", "Mapping"}, {"list", "tuple", "Sequence"}
 _SAVING = "torch.autograd.graph.saved_tensors_hooks"
 
 
-class Indirect(HazardTracker):
+class Callbacks(HazardTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._bare: set[Function] = set()
@@ -49,7 +49,7 @@ class Indirect(HazardTracker):
     def intercept(self, callee: Value, call: Call) -> Value | None:
         if not isinstance(callee, Function) or callee in self._bare or not self._walks_containers(callee):
             return None
-        # The core follows no recursion; to it, a copy of the function is another.
+        # The interpreter follows no recursion; to it, a copy of the function is another.
         self._bare.add(inner := replace(callee, node=copy(callee.node), wrapper=None))
         return self.vm.call(inner, call)
 
@@ -62,7 +62,7 @@ class Indirect(HazardTracker):
         return self._moves_tensors(function)
 
     def _kind_of_container(self, call: Call) -> Value | None:
-        """The core tries every arm of such a function, and the join of their results is of no use."""
+        """The interpreter tries every arm of such a function, and the join of their results is of no use."""
         value, function = call.arguments[0], self.vm.frame.function
         kinds = {
             one.name.rpartition(".")[2] for one in leaves(call.arguments[1]) if isinstance(one, External)
@@ -87,7 +87,7 @@ class Indirect(HazardTracker):
             self._run_backward_hooks(call)
         elif self._saves_tensors(call) and (pack := call.get(0, "pack_hook")):
             self._pack(pack, call)
-        elif self.timeline.is_plain:
+        elif self.timeline.is_single_stream:
             return result
         elif name == "submit" and call.arguments:
             self._in_thread(call.arguments[0], call.arguments[1:], call.keywords, call)
@@ -122,9 +122,9 @@ class Indirect(HazardTracker):
             vm = self.vm
             with rewound(vm):
                 saved, following = (Tensor(on_gpu(call.span), vm.storage(call.span), SOME) for _ in range(2))
-                vm.tracker(Operations).compute(call.span, [], [], saved)
+                vm.tracker(QueuedOperations).compute(call.span, [], [], saved)
                 vm.call(pack, Call(call.span, [saved], node=call.node))
-                vm.tracker(Operations).compute(call.span, [], [], following)
+                vm.tracker(QueuedOperations).compute(call.span, [], [], following)
 
     def _in_thread(
         self, target: Value, arguments: list[Value], keywords: dict[str, Value], call: Call
@@ -138,14 +138,18 @@ class Indirect(HazardTracker):
             self.timeline.remember(Current, current)
 
     def loop_left(self, loop: Loop) -> None:
-        """The core runs a comprehension's element once; work left queued calls for a second pass."""
+        """The interpreter runs a comprehension's element once; work left queued calls for a second pass."""
         node = loop.node
-        if not isinstance(node, nodes.Comprehension) or self.timeline.is_plain or len(node.clauses) > 1:
+        if (
+            not isinstance(node, nodes.Comprehension)
+            or self.timeline.is_single_stream
+            or len(node.clauses) > 1
+        ):
             return
         left = (work for work in self.timeline.queued() if work.step >= loop.born)
         if (
             loop.source
-            and any(work.lane is not MAIN or work.kind is Kind.COPY for work in left)
+            and any(work.queue is not MAIN or work.kind is Kind.COPY for work in left)
             and all(outer.passes == 1 for outer in self.vm.loops)
         ):
             loop.passes, clause = 2, node.clauses[0]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import (
-    Extent,
+    DynamicSize,
     Mask,
     Sum,
     integer,
@@ -51,7 +51,7 @@ class Counting(Fact):
     span: Span
 
 
-class Extents(ShapeTracker):
+class DynamicSizes(ShapeTracker):
     def called(self, call: Call, result: Value) -> Value:
         name, first = short(call.name), call.get(0)
         if call.name in ("builtins.range", "itertools.count", "tqdm.trange", "builtins.enumerate"):
@@ -72,7 +72,7 @@ class Extents(ShapeTracker):
         extent = self._of_call(name, operands, call.span)
         if extent and not isinstance(result, Sequence | Constant):
             return noted(result, extent)
-        if name in ("max", "min") and result.note(Extent):
+        if name in ("max", "min") and result.note(DynamicSize):
             return Scalar()
         return result
 
@@ -96,26 +96,30 @@ class Extents(ShapeTracker):
             )
         return name in words("random", "others")
 
-    def _drawn(self, span: Span) -> Extent:
+    def _drawn(self, span: Span) -> DynamicSize:
         steps = self.steps
-        is_dormant = not self.steps.loops or self.vm.frame.in_setup
-        return Extent(steps.source(span, Cause.RANDOM), steps.is_per_sample(), is_dormant=is_dormant)
+        is_drawn_once = not self.steps.loops or self.vm.frame.in_setup
+        return DynamicSize(
+            steps.source(span, Cause.RANDOM), steps.is_per_sample(), is_drawn_once=is_drawn_once
+        )
 
-    def _of_call(self, name: str, operands: Many[Value], span: Span) -> Extent | None:
-        extents = [extent for one in operands for inner, _ in nested(one) if (extent := inner.note(Extent))]
+    def _of_call(self, name: str, operands: Many[Value], span: Span) -> DynamicSize | None:
+        extents = [
+            extent for one in operands for inner, _ in nested(one) if (extent := inner.note(DynamicSize))
+        ]
         extent = next((one for one in extents if one.varies), extents[0] if extents else None)
         if extent is None:
             # The largest of a batch's lengths, wherever they were measured.
             is_loaded = name == "max" and len(operands) == 1 and isinstance(operands[0], Tensor | Opaque)
             is_new = is_loaded and _is_from_this_step(operands[0], self.steps.outer_loops())
-            return self._of_batch(Extent(None), span) if is_new else None
+            return self._of_batch(DynamicSize(None), span) if is_new else None
         if (
             name in ("max", "min")
             and len(operands) > 1
             and not any(isinstance(one, Tensor) for one in operands)
         ):
             # "At least this long" goes with cutting to that length.
-            floors = [_whole(one) for one in operands if not one.note(Extent)]
+            floors = [_whole(one) for one in operands if not one.note(DynamicSize)]
             is_floored = name == "max" and any(
                 one is None or one >= limit("sequence_bucket") for one in floors
             )
@@ -138,15 +142,15 @@ class Extents(ShapeTracker):
                 return nodes.path_of(target) == nodes.path_of(first.value) and self.steps.is_collating(span)
         return False
 
-    def _of_batch(self, extent: Extent, span: Span) -> Extent | None:
+    def _of_batch(self, extent: DynamicSize, span: Span) -> DynamicSize | None:
         """The largest size in some data. It varies only if it is taken again for each batch."""
         if self.steps.is_repeated(span):
             is_image = bool(extent.source and extent.source.is_image)
-            return Extent(self.steps.source(span, Cause.LONGEST, is_image))
+            return DynamicSize(self.steps.source(span, Cause.LONGEST, is_image))
         if not self.vm.frame.in_step:
             return None
         if extent.source is None and self.vm.loops and self.steps.outer_loops() and self._is_of_a_sum(span):
-            return Extent(self.steps.source(span, Cause.LONGEST))
+            return DynamicSize(self.steps.source(span, Cause.LONGEST))
         return extent if extent.varies else None
 
     def _is_of_a_sum(self, span: Span) -> bool:
@@ -162,36 +166,38 @@ class Extents(ShapeTracker):
         if call.name in words("random", "ranges"):
             bounds = [one for one in call.arguments if not isinstance(one, Sequence)]
             if _count(bounds) > limit("few_values"):
-                set_note(operation.result, Extent, self._drawn(call.span))
+                set_note(operation.result, DynamicSize, self._drawn(call.span))
         elif name in _OPERATORS and len(call.arguments) == 2:
             if call.arguments[0].notes or call.arguments[1].notes:
-                set_note(operation.result, Extent, _arithmetic(_OPERATORS[name], *call.arguments))
+                set_note(operation.result, DynamicSize, _arithmetic(_OPERATORS[name], *call.arguments))
         elif call.arguments and name != "__setitem__":
             first = (
                 operation.inputs[0] if operation.inputs and operation.kind != "create" else call.arguments[0]
             )
             is_data = operation.kind != "create" or isinstance(first, Sequence | External)
             extent = self._of_call(name, [first], call.span) if is_data else None
-            if extent and extent.is_dormant and name == "__getitem__" and self.steps.loops:
-                extent = extent if isinstance(call.arguments[1], Constant) else self._awake(extent)
+            if extent and extent.is_drawn_once and name == "__getitem__" and self.steps.loops:
+                extent = extent if isinstance(call.arguments[1], Constant) else self._per_element(extent)
             if extent:
-                set_note(leaves(operation.result)[0] if name == "sort" else operation.result, Extent, extent)
+                set_note(
+                    leaves(operation.result)[0] if name == "sort" else operation.result, DynamicSize, extent
+                )
 
-    def _awake(self, extent: Extent) -> Extent:
+    def _per_element(self, extent: DynamicSize) -> DynamicSize:
         source = extent.source and replace(extent.source, loop=self.steps.loops[-1].span)
-        return replace(extent, source=source, is_dormant=False, per_sample=self.steps.is_per_sample())
+        return replace(extent, source=source, is_drawn_once=False, per_sample=self.steps.is_per_sample())
 
     def iterated(self, source: Value, element: Value, span: Span) -> Value:
         vm = self.vm
         if not self.steps.loops or vm.frame.in_step or vm.frame.in_setup:
             return element
-        if (extent := element.note(Extent)) and extent.is_dormant:
-            return noted(element, self._awake(extent))
+        if (extent := element.note(DynamicSize)) and extent.is_drawn_once:
+            return noted(element, self._per_element(extent))
         members = source.items.members if isinstance(source, Sequence) else ()
         counting = source.note(Counting)
         if not counting and len(set(map(integer, members)) - {None}) <= limit("few_steps"):
             return element
-        counter = Extent(
+        counter = DynamicSize(
             self.steps.source(counting.span if counting else span, Cause.COUNTER), self.steps.is_per_sample()
         )
         if isinstance(element, Sequence) and element.items.members:
@@ -203,7 +209,7 @@ class Extents(ShapeTracker):
         return noted(result, Mask()) if is_on_gpu and isinstance(node, nodes.Comparison) else result
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
-        if operator == "-" and len(operands) == 1 and (extent := operands[0].note(Extent)):
+        if operator == "-" and len(operands) == 1 and (extent := operands[0].note(DynamicSize)):
             return noted(result, replace(extent, is_subtracted=not extent.is_subtracted))
         if len(operands) != 2 or operator not in _OPERATORS.values() or isinstance(result, Sequence):
             return result
@@ -232,13 +238,13 @@ def _count(bounds: Many[Value]) -> float:
     return ((stop or 0) - (start or 0)) / (step or 1)
 
 
-def _is_bucket(size: Value, extent: Extent) -> bool:
+def _is_bucket(size: Value, extent: DynamicSize) -> bool:
     is_image = extent.source is not None and extent.source.is_image
     return (_whole(size) or 0) >= limit("image_bucket" if is_image else "sequence_bucket")
 
 
-def _arithmetic(operator: str, left: Value, right: Value) -> Extent | None:
-    one, other = left.note(Extent), right.note(Extent)
+def _arithmetic(operator: str, left: Value, right: Value) -> DynamicSize | None:
+    one, other = left.note(DynamicSize), right.note(DynamicSize)
     if one and other:
         return _of_both(operator, one, other)
     extent, plain = (one, right) if one else (other, left)
@@ -263,7 +269,7 @@ def _arithmetic(operator: str, left: Value, right: Value) -> Extent | None:
     return extent
 
 
-def _of_both(operator: str, one: Extent, other: Extent) -> Extent | None:
+def _of_both(operator: str, one: DynamicSize, other: DynamicSize) -> DynamicSize | None:
     if one.fills_bucket or other.fills_bucket:
         return None
     if one.is_coarse:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes.events import Cause
-from gpulint.analysis.domains.shapes.notes import Axis, Extent, Mask, Shape, limit, shape_of, words
+from gpulint.analysis.domains.shapes.notes import Axis, DynamicSize, Mask, Shape, limit, shape_of, words
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.shapes.tensors import TensorShapes
 from gpulint.analysis.domains.switches.networks import Networks
@@ -70,7 +70,7 @@ def with_shape(value: Value, shape: Shape | None) -> Value:
     return without(copy(value), Shape) if value.note(Shape) else value
 
 
-class Samples(ShapeTracker):
+class DataShapes(ShapeTracker):
     def called(self, call: Call, result: Value) -> Value:
         name, receiver = call.name, call.receiver
         if name == "torch.utils.data.default_collate":
@@ -175,7 +175,7 @@ class Samples(ShapeTracker):
         """`ids + [0] * (longest - len(ids))`."""
         if operator == "+":
             return shape_of(right) or shape_of(left)
-        extent = left.note(Extent) or right.note(Extent)
+        extent = left.note(DynamicSize) or right.note(DynamicSize)
         if extent and extent.is_subtracted:
             return self.steps.fixed()
         return self.steps.sized_by(extent, [Axis(0, -1)]) if extent and extent.varies else None
@@ -305,7 +305,7 @@ class Samples(ShapeTracker):
         tensors, size = self.vm.tracker(TensorShapes), settings.get(0, "size") or settings.get(None, "height")
         if name in words("transforms", "resizing") and size and "albumentations" not in settings.name:
             keeps_ratio = not isinstance(size, Sequence) or len(size.items.members) == 1
-            if keeps_ratio and not size.note(Extent):
+            if keeps_ratio and not size.note(DynamicSize):
                 return shape if isinstance(usual_value(leaves(size)[0]), int) else None
         if name in words("transforms", "resizing") or name in words("transforms", "fixing"):
             return tensors.resized(settings.get(4, "size") or size or UNKNOWN)

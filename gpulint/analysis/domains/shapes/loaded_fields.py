@@ -11,7 +11,7 @@ from gpulint.analysis.model.values import Call, Constant, External, Opaque, Scal
 from gpulint.source.text import Span
 
 
-class Records(ShapeTracker):
+class LoadedFields(ShapeTracker):
     def iterated(self, source: Value, element: Value, span: Span) -> Value:
         is_loaded = isinstance(source, External) and source.name in words("datasets", "records")
         if is_loaded and self.vm.loops and not self.vm.frame.in_step:

@@ -12,13 +12,13 @@ from gpulint.analysis.native.values import (
     ELEMENT,
     Address,
     Kind,
-    Thing,
+    Object,
     Value,
-    either,
     is_kind,
+    join,
     memory_of,
+    objects,
     options,
-    things,
 )
 from gpulint.knowledge import table
 from gpulint.source.native.nodes import last_name
@@ -28,8 +28,8 @@ _PINNED_OPTIONS = "pinned memory"
 _DEVICE_OPTIONS = ("device", "Device", "TensorOptions")
 
 
-def policy_named(name: str) -> Thing | None:
-    return Thing(Kind.POLICY, content=0) if _DEVICE_POLICY.fullmatch(canonical(name)) else None
+def policy_named(name: str) -> Object | None:
+    return Object(Kind.POLICY, content=0) if _DEVICE_POLICY.fullmatch(canonical(name)) else None
 
 
 def call_function(library: Library, call: Call, *, discarded: bool) -> Value:
@@ -47,19 +47,19 @@ def call_function(library: Library, call: Call, *, discarded: bool) -> Value:
         _touch_arguments(library, call, last)
         if last == "memset" and call.at(1) == 0:
             target = call.at(0)
-            for thing in things(
+            for obj in objects(
                 library.context.peek(target.location) if isinstance(target, Address) else None
             ):
-                library.context.zero_streams(thing, call.spot)
+                library.context.zero_streams(obj, call.point)
         if name in listed("names", "finds-element"):
-            return either(Address((block, ELEMENT), partial=True) for block, _ in memory_of(call.at(0)))
+            return join(Address((block, ELEMENT), partial=True) for block, _ in memory_of(call.at(0)))
         if BARE_CUDA in call.arguments:
             return _on_current_device(library, call, last)
         if name.startswith(("at::", "torch::")) and last.startswith(("empty", "zeros", "ones", "full")):
             return (
-                Thing(Kind.PINNED, made=call.spot)
+                Object(Kind.PINNED, made=call.point)
                 if _PINNED_OPTIONS in call.arguments
-                else Thing(Kind.TENSOR)
+                else Object(Kind.TENSOR)
             )
     elif _wraps_status(call):
         library.launches.check()
@@ -70,7 +70,7 @@ def call_function(library: Library, call: Call, *, discarded: bool) -> Value:
 
 def _wraps_status(call: Call) -> bool:
     """Whether it is given the result of a CUDA call, as a checking macro from elsewhere is."""
-    first = next(iter(call.spot.node.children[1:]), None)
+    first = next(iter(call.point.node.children[1:]), None)
     return bool(
         first and first.kind == "call" and re.match(r"cu[a-z]*[A-Z]", canonical(first.children[0].text))
     )
@@ -95,27 +95,27 @@ def unknown_code(library: Library, call: Call, *, discarded: bool) -> None:
 def forget(library: Library, values: list[Value]) -> None:
     """What such code is given may have been changed."""
     context = library.context
-    holders = {thing for value in values for thing in things(value)}
+    holders = {obj for value in values for obj in objects(value)}
     for option in (option for value in values for option in options(value)):
         if isinstance(option, Address):
-            holders.update(things(context.peek(option.location)))
-            context.state.store[option.location] = Thing()
+            holders.update(objects(context.peek(option.location)))
+            context.state.store[option.location] = Object()
     if holders:
         for location in [location for location in context.state.store if location[0] in holders]:
             context.state.store[location] = None
 
 
 def _touch_arguments(library: Library, call: Call, name: str) -> None:
-    if library.context.state.flights and not ("printf" in name and "%s" not in call.spot.text()):
+    if library.context.state.in_flight and not ("printf" in name and "%s" not in call.point.text()):
         for key, access in ("host-reads", "reads"), ("host-writes", "writes"):
             for position in table("native")["names"][key].get(name, ()):
-                library.memory.touch_through(call.at(position), call.spot.node, access)
+                library.memory.touch_through(call.at(position), call.point.node, access)
 
 
 def _on_current_device(library: Library, call: Call, name: str) -> Value:
     if name in _DEVICE_OPTIONS:
         return BARE_CUDA if len(call.arguments) == 1 else None
-    return Thing(Kind.TENSOR, made=call.spot, unguarded=not library.context.state.selected)
+    return Object(Kind.TENSOR, made=call.point, unguarded=not library.context.state.selected)
 
 
 def _thrust(library: Library, call: Call, name: str) -> Value:
@@ -125,11 +125,11 @@ def _thrust(library: Library, call: Call, name: str) -> Value:
         for block, _ in memory_of(value)
         if block.kind is Kind.DEVICE_ITERATOR
     ]
-    result = Thing(Kind.DEVICE_ITERATOR, content=iterators[0].content) if iterators else None
+    result = Object(Kind.DEVICE_ITERATOR, content=iterators[0].content) if iterators else None
     if not pattern("names", "thrust-algorithms").fullmatch(name):
         return result if name.startswith("make_") or name.endswith("_iterator") else None
     first = call.at(0)
-    if isinstance(first, Thing) and first.kind is Kind.POLICY:
+    if isinstance(first, Object) and first.kind is Kind.POLICY:
         stream = first.content
     elif any(block in iterators for block, _ in memory_of(first)) or (iterators and _first_is_iterator(call)):
         stream = 0
@@ -138,7 +138,7 @@ def _thrust(library: Library, call: Call, name: str) -> Value:
         library.memory.host_waits(None, None)
         return result
     library.run(call, "thrust", stream, call.arguments)
-    if "nosync" not in call.spot.function.text:
+    if "nosync" not in call.point.function.text:
         library.host_waits(stream)
     return result if name.startswith(("unique", "remove", "copy", "partition")) else None
 
@@ -149,8 +149,8 @@ def _first_is_iterator(call: Call) -> bool:
     return (
         bool(blocks[0] & blocks[1])
         or "iterator"
-        in call.spot.function.unit.expanded.text[
-            call.spot.node.children[1].start : call.spot.node.children[1].end
+        in call.point.function.unit.expanded.text[
+            call.point.node.children[1].start : call.point.node.children[1].end
         ].partition("(")[0]
     )
 
@@ -168,10 +168,10 @@ def _cub(library: Library, call: Call) -> Value:
 
 def _ends_without_stream(call: Call) -> bool:
     """Whether the last argument is plainly something else. CUB's overloads make its position no guide."""
-    last, node = call.at(-1), call.spot.node.children[-1]
-    if "stream" in call.spot.function.unit.expanded.text[node.start : node.end].lower():
+    last, node = call.at(-1), call.point.node.children[-1]
+    if "stream" in call.point.function.unit.expanded.text[node.start : node.end].lower():
         return False
-    if isinstance(last, Thing) and last.type.name not in ("", "auto"):
+    if isinstance(last, Object) and last.type.name not in ("", "auto"):
         return last.type.name != "bool" and not (last.type.name == "void" and last.type.pointer)
     from_library = node.kind == "call" and in_library(node.children[0].text)
     return (
@@ -185,9 +185,9 @@ def _ends_without_stream(call: Call) -> bool:
 def call_method(library: Library, call: Call, receiver: Value, *, discarded: bool) -> Value:
     name = call.name
     if name == "cuda" or (name == "to" and BARE_CUDA in call.arguments):
-        library.devices.uploaded.update(things(receiver))
+        library.devices.uploaded.update(objects(receiver))
     if name in ("push_back", "emplace_back") and is_kind(call.at(0), Kind.HANDLE):
-        for holder in things(receiver):
+        for holder in objects(receiver):
             library.context.state.store[holder, ELEMENT] = call.at(0)
     if receiver == BARE_CUDA or BARE_CUDA in call.arguments:
         if name in ("to", "new_empty", "new_zeros") and receiver != BARE_CUDA:
@@ -196,16 +196,16 @@ def call_method(library: Library, call: Call, receiver: Value, *, discarded: boo
     if (name == "pinned_memory" and call.at(0) == 1) or receiver == _PINNED_OPTIONS:
         return _PINNED_OPTIONS
     if name == "pin_memory":
-        return Thing(Kind.PINNED, made=call.spot)
+        return Object(Kind.PINNED, made=call.point)
     if name == "on" and is_kind(receiver, Kind.POLICY):
-        return Thing(Kind.POLICY, content=call.at(0))
+        return Object(Kind.POLICY, content=call.at(0))
     if name in listed("names", "views"):
         return _view(receiver, name)
     if is_kind(receiver, Kind.CUTLASS):
         _cutlass(library, call)
         return None
     if name in ("end", "cend"):
-        return next((Address((block, ELEMENT)) for block in things(receiver)), None)
+        return next((Address((block, ELEMENT)) for block in objects(receiver)), None)
     if name in ("item", "cpu", "clone", "sum", "max", "min", "to", "copy_"):
         return _tensor_method(library, call, receiver)
     _other_method(library, call, receiver, discarded=discarded)
@@ -221,7 +221,7 @@ def _other_method(library: Library, call: Call, receiver: Value, *, discarded: b
     elif discarded and pattern("names", "may-check").search(name):
         library.launches.check()
     elif discarded and (pattern("names", "may-select").search(name) or is_kind(receiver, Kind.GUARD)):
-        library.devices.select(call.at(0), call.spot)
+        library.devices.select(call.at(0), call.point)
     elif name in ("assign", "insert", "write", "append"):
         _touch_arguments(library, call, name)
     elif discarded and is_kind(receiver, Kind.OPAQUE) and name not in ("push_back", "emplace_back", "resize"):
@@ -238,41 +238,41 @@ def _cutlass(library: Library, call: Call) -> None:
 
 
 def _view(receiver: Value, name: str) -> Value:
-    for thing in things(receiver):
-        if thing.kind is Kind.OPAQUE and ("data_ptr" in name or "accessor" in name):
-            thing.kind = Kind.TENSOR
+    for obj in objects(receiver):
+        if obj.kind is Kind.OPAQUE and ("data_ptr" in name or "accessor" in name):
+            obj.kind = Kind.TENSOR
     return receiver
 
 
 def _tensor_method(library: Library, call: Call, receiver: Value) -> Value:
     name, memory = call.name, library.memory
-    if memory.in_flight(receiver) and name not in ("copy_", "to"):
-        memory.touch_through(receiver, call.spot.node, "reads")
+    if memory.is_in_flight(receiver) and name not in ("copy_", "to"):
+        memory.touch_through(receiver, call.point.node, "reads")
         return None
     to_host = name == "to" and "kCPU" in call.arguments
     if to_host and call.at(1) == 1 and len(call.arguments) <= 3:
-        result = Thing(Kind.PINNED, made=call.spot)
-        memory.start(result, "download", call.spot, library.current_stream())
+        result = Object(Kind.PINNED, made=call.point)
+        memory.start(result, "download", call.point, library.current_stream())
         return result
     if name == "copy_" and call.at(1) == 1 and is_kind(receiver, Kind.PINNED):
-        memory.start(receiver, "download", call.spot, library.current_stream())
+        memory.start(receiver, "download", call.point, library.current_stream())
     elif name in ("item", "cpu") or to_host:
         library.host_waits(library.current_stream())
     elif name == "copy_" and len(call.arguments) == 1:
         memory.host_waits(None, None)
-    return Thing(Kind.TENSOR) if name in ("clone", "to") and is_kind(receiver, Kind.TENSOR) else None
+    return Object(Kind.TENSOR) if name in ("clone", "to") and is_kind(receiver, Kind.TENSOR) else None
 
 
 def _stream_method(library: Library, call: Call, receiver: Value) -> None:
     """The methods of `CUDAStream`, `CUDAEvent` and their likes."""
     stream = call.at(0, library.current_stream())
     if call.name == "record":
-        library.record(Call(call.spot, call.name, [receiver, stream]), {})
+        library.record(Call(call.point, call.name, [receiver, stream]), {})
     elif call.name == "block":
-        library.order(Call(call.spot, call.name, [stream, receiver]), {})
+        library.order(Call(call.point, call.name, [stream, receiver]), {})
     elif is_kind(receiver, *STREAMS) and call.name == "wait" and call.arguments:
-        library.order(Call(call.spot, call.name, [receiver, call.at(0)]), {})
+        library.order(Call(call.point, call.name, [receiver, call.at(0)]), {})
     elif is_kind(receiver, *STREAMS):
-        library.host_waits(receiver, call.spot)
+        library.host_waits(receiver, call.point)
     else:
-        library.wait_for_event(Call(call.spot, call.name, [receiver]), {})
+        library.wait_for_event(Call(call.point, call.name, [receiver]), {})

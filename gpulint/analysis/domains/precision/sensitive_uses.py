@@ -17,7 +17,7 @@ _FAR_POSE = 256  # beyond this, a position is rounded by a tenth of its unit
 _INTEGERS = ("int64", "int32", "int16")
 
 
-class Needs(Tracker):
+class SensitiveUses(Tracker):
     def operated(self, operation: Operation) -> None:
         """Runs before the result has its notes, and so before an operation in place changes its input's."""
         call, name = operation.call, table.short(operation.call.name)
@@ -46,7 +46,7 @@ class Needs(Tracker):
         return result
 
 
-class Products(Tracker):
+class SensitiveProducts(Tracker):
     """Work that is wrong in TF32 whatever becomes of its result. Runs once the result has its notes."""
 
     def operated(self, operation: Operation) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpulint.analysis.domains.precision.table import short
-from gpulint.analysis.domains.shapes.notes import Extent, Shape, integer, shape_of, varying_extent
+from gpulint.analysis.domains.shapes.notes import DynamicSize, Shape, integer, shape_of, varying_size
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.model.notes import without
@@ -38,7 +38,7 @@ class Sizes(Fact):
     shape: Shape
 
 
-class Measuring(ShapeTracker):
+class SizeReads(ShapeTracker):
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         if isinstance(result, Method) or isinstance(owner, Instance):
             return result
@@ -90,7 +90,7 @@ class Measuring(ShapeTracker):
         """Data that is turned away unless it has a set size does not vary."""
         if not (isinstance(node, nodes.Comparison) and node.operator in ("==", "!=")):
             return result
-        sizes, extent = parts[0].note(Sizes), varying_extent(parts[0])
+        sizes, extent = parts[0].note(Sizes), varying_size(parts[0])
         source = sizes.shape.source if sizes else extent and extent.source
         if source and all(isinstance(usual_value(size), int) for size in leaves(parts[1])):
             match self.vm.enclosing(self.vm.span(node))[-2], node.operator:
@@ -101,7 +101,7 @@ class Measuring(ShapeTracker):
     def _size(self, owner: Value, dimension: int | None, result: Value, is_total: bool = False) -> Value:
         shape = shape_of(owner)
         if shape and shape.source and is_total:
-            return noted(result, Extent(shape.source, shape.per_sample))
+            return noted(result, DynamicSize(shape.source, shape.per_sample))
         return _measured(shape, dimension, result) if shape or self._is_about_samples() else result
 
     def _is_about_samples(self) -> bool:
@@ -113,9 +113,9 @@ class Measuring(ShapeTracker):
             if not self._is_about_samples():
                 return result
             if isinstance(result, Sequence):
-                members = [noted(one, Extent(None)) for one in result.items.members]
+                members = [noted(one, DynamicSize(None)) for one in result.items.members]
                 return sequence("size", members, result.items.exact)
-            return noted(result, Extent(None))
+            return noted(result, DynamicSize(None))
         if not shape.source:
             return without(result, Shape)
         known = owner.rank if isinstance(owner, Tensor) and owner.rank and owner.rank > 0 else None
@@ -134,8 +134,8 @@ class Measuring(ShapeTracker):
 
 def _measured(shape: Shape | None, dimension: int | None, result: Value) -> Value:
     if shape is None:
-        return noted(result, Extent(None))
+        return noted(result, DynamicSize(None))
     answers = {axis.is_at(dimension) for axis in shape.axes}
     if True in answers:
-        return noted(result, Extent(shape.source, shape.per_sample))
-    return noted(result, Extent(None)) if None in answers else result
+        return noted(result, DynamicSize(shape.source, shape.per_sample))
+    return noted(result, DynamicSize(None)) if None in answers else result
