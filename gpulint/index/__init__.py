@@ -295,7 +295,7 @@ class Index(Lasting):
 
     def _users(self, path: str, words: Names) -> list[Symbol]:
         symbols = self._modules.symbols(path)
-        return [one for one in symbols if any(map(words.__contains__, self._modules.features(one)))]
+        return [one for one in symbols if words.meets(self._modules.features(one))]
 
 
 def _key(target: Target) -> str:

@@ -27,13 +27,15 @@ class Effects:
         self._compiled = cache(lambda: {name.rpartition(".")[2] for name in (*custom_ops, *extensions())})
         self._file_bits = sum(self._bits[name] for name in table("effects")["scope"]["file"].split())
         self._known: dict[Symbol, int] = {}
+        self._names = cache(lambda bits: [name for name, bit in self._bits.items() if bits & bit])
+        self._any_row = Names.of(" ".join(table("effects")["effects"].values()))
         self._of_feature = cache(self._bits_of)
         self._classes_around = cache(self._classes)
 
     def of(self, symbol: Symbol) -> list[str]:
         if symbol not in self._known:
             self._work_out(symbol)
-        return [name for name, bit in self._bits.items() if self._known[symbol] & bit]
+        return self._names(self._known[symbol])
 
     def only_forwards(self, symbol: Symbol) -> bool:
         """Whether it has no effects of its own, and one call at most brings any."""
@@ -82,7 +84,8 @@ class Effects:
         return reduce(or_, map(self._of_feature, (*self._modules.features(symbol), *ancestors)), 0)
 
     def _bits_of(self, feature: str) -> int:
-        bits = sum(self._bits[name] for name, words in self._rows.items() if feature in words)
+        rows = self._rows.items() if feature in self._any_row else ()
+        bits = sum(self._bits[name] for name, words in rows if feature in words)
         is_external = feature[0].isalpha() or feature[0] == "_"
         if feature in self._custom_ops or (
             is_external and not self._compiled().isdisjoint(feature.split("."))

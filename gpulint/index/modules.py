@@ -54,6 +54,7 @@ class Modules(Lasting):
         self.importers = cache(self._importers)
         self.imported = cache(self._imported)
         self.resolver = cache(lambda path: imports.Resolver(project, path, source_roots))
+        self._locate = cache(self._location)
         self._methods = cache(self._methods_by_class)
         self._imported_words: dict[str, set[str]] = {}
         self._listed = cache(lambda: frozenset(project.files(*SUFFIXES)))
@@ -138,11 +139,7 @@ class Modules(Lasting):
                 yield from self._through(path, one, [name, *rest], seen)
 
     def _through(self, path: str, one: Import, names: list[str], seen: frozenset[Symbol]) -> Iterator[Symbol]:
-        resolver, parts = self.resolver(path), [part for part in one.module.split(".") if part]
-        location = resolver.relative(one.level) if one.level else resolver.top_level(parts[0])
-        spelt = [*parts, *names]
-        for part in parts[not one.level :]:
-            location = self._child(location, part)
+        location = self._locate(path, one.module, one.level)
         for index, name in enumerate(names):
             if location and location.file:
                 found = list(self._in_module(location.file, name, names[index + 1 :], seen))
@@ -151,9 +148,16 @@ class Modules(Lasting):
                     return
             location = self._child(location, name)
         if not location:  # another library's, or compiled
-            yield Symbol("", knowledge.canonical(".".join(spelt)))
+            yield Symbol("", knowledge.canonical(".".join(filter(None, (one.module, *names)))))
         elif location.file:
             yield Symbol(location.file, records.TOP_LEVEL)
+
+    def _location(self, path: str, module: str, level: int) -> Location | None:
+        resolver, parts = self.resolver(path), [part for part in module.split(".") if part]
+        location = resolver.relative(level) if level else resolver.top_level(parts.pop(0))
+        for part in parts:
+            location = self._child(location, part)
+        return location
 
     def _child(self, location: Location | None, name: str) -> Location | None:
         return imports.child(self.project, location.folder, name) if location and location.folder else None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 from gpulint.knowledge import table
@@ -65,6 +67,9 @@ class Names(frozenset[str]):
         """Those that end in `*` are prefixes."""
         return (_WithPrefixes if "*" in words else Names)(words.split())
 
+    def meets(self, names: Collection[str]) -> bool:
+        return not self.isdisjoint(names)
+
 
 class _WithPrefixes(Names):
     def __init__(self, words: list[str]) -> None:
@@ -73,6 +78,9 @@ class _WithPrefixes(Names):
 
     def __contains__(self, name: Any) -> bool:
         return name in self._exact or name.startswith(self._prefixes)
+
+    def meets(self, names: Collection[str]) -> bool:
+        return not self.isdisjoint(names) or any(map(str.startswith, names, repeat(self._prefixes)))
 
 
 @cache

@@ -17,6 +17,7 @@ from gpulint.source.search import matches
 from gpulint.source.store import Store, digest
 from gpulint.source.text import CONFIGURATION_SUFFIXES, NOTEBOOK_SUFFIX, SourceError, SourceText
 from gpulint.source.walk import INSTALL_FOLDERS, ancestors, walk
+from gpulint.source.words import WordSearch
 
 T = TypeVar("T")
 Query = tuple[str, ...]  # the name of a method of `Project`, then its arguments
@@ -25,7 +26,6 @@ Overlays = Mapping[str, bytes | None]  # in place of what is on disk; `None` tak
 INDEX_QUERY = "index"  # its answers come from `gpulint.index`, which also confirms them
 _INDEXED = (".py", NOTEBOOK_SUFFIX, *CONFIGURATION_SUFFIXES)
 _ROOT_MARKERS = ("pyproject.toml", "setup.py", "gpulint.toml", ".git")
-_MOST_WORDS_KEPT = 500
 _QUERIES = ("is_file", "importable", "files", "mentioning")
 
 
@@ -100,6 +100,7 @@ class Project:
         self.store = store
         self.poll: Callable[[], None] = never_interrupt  # called often; it may raise, to end stale work
         self.parsed_parts: dict[str, dict[str, Any]] = {}  # of each overlay, once the project is refreshed
+        self.syntax_memo: dict[Hashable, Any] = {}  # by lowered node: what follows from the node alone
         self._overlays = overlays or {}
         self._stamps: dict[str, tuple[int, ...] | None] = {}  # of the files read and the folders listed
         self._texts: dict[str, SourceText | SourceError] = {}  # the least recently used first
@@ -207,20 +208,17 @@ class Project:
     def containing(self, word: str, *suffixes: str) -> tuple[str, ...]:
         """Those of `files` whose bytes hold a word. It is not recorded: only the index may ask."""
         if (key := ("bytes", *suffixes)) not in self._answers:
-            self._answers[key] = {path: self._bytes_or_empty(path) for path in self._listing(suffixes)}
-        if not word.isascii():  # a file may be in any encoding
-            return tuple(self._answers[key])
-        needle, known = word.encode(), self._answers.setdefault(("words", *suffixes), {})
-        if needle not in known:
-            known[needle] = tuple(path for path, content in self._answers[key].items() if needle in content)
-        return cast(tuple[str, ...], known[needle])
+            contents = {path: self._bytes_or_empty(path) for path in self._listing(suffixes)}
+            self._answers[key] = WordSearch(contents)
+        return cast(WordSearch, self._answers[key]).files_with(word)
 
-    def depend(self, query: Query, fingerprint: str, files: Iterable[str]) -> None:
+    def depend(self, query: Query, fingerprint: str, files: set[str]) -> None:
         """Records one of the index's answers, and the files behind it that `snapshot` does not cover."""
         self.poll()
         self._fingerprints[query] = fingerprint
         self._reads.direct.add(query)
-        self._reads.direct.update(("text", path) for path in files)
+        if files:
+            self._reads.direct.update(("text", path) for path in files)
 
     @cached_property
     def snapshot(self) -> str:
@@ -340,6 +338,7 @@ class Project:
 
     def _drop(self, is_stale: Callable[[Reads], bool]) -> None:
         """Forgets some derived results, and all that used them."""
+        self.syntax_memo.clear()
         dropped: set[Reads] = set()
         for key, (_, reads) in list(self._derived.items()):  # each comes after those that it used
             if not dropped.isdisjoint(reads.used) or is_stale(reads):
@@ -356,9 +355,7 @@ class Project:
             if now != answer:
                 stale.add(query)
         if stale:
-            stale |= {
-                query for query in self._answers if query[0] in ("texts", "mentioning", "bytes", "words")
-            }
+            stale |= {query for query in self._answers if query[0] in ("texts", "mentioning", "bytes")}
         for query in stale:
             self._fingerprints.pop(query, None)
             if query[0] not in kinds:
@@ -380,13 +377,8 @@ class Project:
                 del self._answers[query]
                 self._fingerprints.pop(query, None)
             elif query[0] == "bytes":
-                known = self._answers.get(("words", *query[1:]), {})
-                for needle in list(known)[:-_MOST_WORDS_KEPT]:  # each half-typed name leaves one
-                    del known[needle]
-                for path in answer.keys() & edited:
-                    old, answer[path] = answer[path], self._bytes_or_empty(path)
-                    for needle in [one for one in known if (one in old) != (one in answer[path])]:
-                        del known[needle]
+                for path in answer.contents.keys() & edited:
+                    answer.replace(path, self._bytes_or_empty(path))
         return stale
 
     def _stamp(self, path: str) -> None:
@@ -397,6 +389,7 @@ class Project:
         self._texts.clear()
         self._held_characters = 0
         self._answers.clear()
+        self.syntax_memo.clear()
         self._derived.clear()
 
     def _joint_fingerprint(self, paths: Iterable[str]) -> str:

@@ -101,7 +101,8 @@ def run_function(
         if too_far:
             _note_limit(vm, function, call)
         guessed = external_calls.unknown(vm, UNKNOWN, call)
-        return Opaque() if may_redirect(vm, function) else guessed
+        is_tensor_code = not too_far or (caller.in_step and "host_read" not in vm.effects(function))
+        return guessed if is_tensor_code and not may_redirect(vm, function) else Opaque()
     if not on_yield and contracts.is_unrelated(vm, function, call):
         return external_calls.unknown(vm, UNKNOWN, call) if not caller.in_setup else UNKNOWN
     step = classes.is_step(vm, function)
@@ -110,6 +111,8 @@ def run_function(
     frame.in_step, frame.in_setup = caller.in_step or step, setup or (caller.in_setup and not step)
     frame.in_loader = caller.in_loader or classes.is_host_side(vm, function.owner)
     frame.evidence, frame.on_yield = evidence_in(vm, node, frame.scope.path), on_yield
+    withheld = vm.step_limit - contracts.step_limit(vm, frame)
+    vm.step_limit -= withheld
     mark, vm.frame = vm.store.mark(), frame
     vm.entered.add(node)
     _bind(vm, function, call)
@@ -122,6 +125,7 @@ def run_function(
         result = hook(function, result)
     vm.store.forget(mark, frame.scope.cells)
     vm.frame = caller
+    vm.step_limit += withheld
     return external_calls.guess(vm, UNKNOWN, call) if result is UNKNOWN else result
 
 

@@ -6,12 +6,15 @@ to it or gets from it. Each decision rests on the call and on the index, never o
 
 from __future__ import annotations
 
+from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import Call, DeviceValue, Function, Instance, Opaque, Tensor, Value, leaves
 from gpulint.analysis.torch import modules
 from gpulint.source.python import nodes
 
 _PLAIN_EFFECTS = frozenset({"loop", "input_output"})
+_HOST_EFFECTS = _PLAIN_EFFECTS | {"host_read", "random", "clock"}  # plain, if nothing given is on a GPU
+_STEPS_FOR_A_SAMPLE, _STEPS_FOR_DEVICES = 2_500, 1_500
 
 
 def _wants_detail(vm: Machine) -> bool:
@@ -62,6 +65,22 @@ def is_unrelated(vm: Machine, function: Function, call: Call) -> bool:
     classes = (
         one.of for one in given if isinstance(one, Instance) and one.of and function.node.name != "__init__"
     )
-    return _PLAIN_EFFECTS.issuperset(vm.effects(function)) and all(
-        _PLAIN_EFFECTS.issuperset(vm.effects(one)) for one in classes
+    needs_more = vm.inlining_trackers or any(
+        type(one) is Opaque and one.device.is_accelerator for one in given
     )
+    plain = _PLAIN_EFFECTS if needs_more else _HOST_EFFECTS
+    return plain.issuperset(vm.effects(function)) and all(
+        plain.issuperset(vm.effects(one)) for one in classes
+    )
+
+
+def step_limit(vm: Machine, callee: Frame) -> int:
+    """Code in another file has a budget of its own, where little but its result can matter.
+
+    So it is for a dataset; and when only devices are followed, as faults far down there are its own file's.
+    """
+    if callee.scope.path == vm.facts.path or not vm.facts.path:
+        return vm.step_limit
+    if not vm.inlining_trackers:
+        return min(vm.step_limit, vm.steps + _STEPS_FOR_DEVICES)
+    return min(vm.step_limit, vm.steps + _STEPS_FOR_A_SAMPLE) if callee.in_loader else vm.step_limit

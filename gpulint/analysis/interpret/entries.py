@@ -123,7 +123,7 @@ def _run_class(vm: Machine, cls: Class, plan: Plan | None = None) -> None:
     built, holds_host_state = vm.store.mark(), _holds_host_state(vm, instance, set())
     members, host_operations = list(_definitions(vm, cls.scope)), vm.host_operations
     has_effects = [one for one in members if not plan or plan.get(one.node.definition) != ()]
-    if plan and vm.summary_trackers and not holds_host_state:
+    if plan and not vm.inlining_trackers and not holds_host_state:
         # The others need what the steps leave on the instance.
         needs_steps = any(one.node.name != "__init__" for one in has_effects)
         members = [
@@ -140,7 +140,11 @@ def _run_class(vm: Machine, cls: Class, plan: Plan | None = None) -> None:
     if isinstance(inherited, Function) and (
         holds_host_state or inherited.scope.path == vm.facts.path or vm.host_operations > host_operations
     ):
+        outer = vm.active
+        if plan and inherited.scope.path != vm.facts.path:
+            vm.activate(vm.summary_trackers)  # the rest is for its own file to report
         _run_function(vm, inherited, instance)
+        vm.activate(outer)
     vm.store.rewind(mark)
 
 

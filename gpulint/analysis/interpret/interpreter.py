@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from collections.abc import Sequence as Many
+from functools import cache
 from typing import Any
 
 from gpulint.analysis.facts import Facts
@@ -19,6 +20,11 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 
+@cache
+def _overridden(kind: type) -> frozenset[str]:
+    return frozenset(name for name, plain in vars(Tracker).items() if getattr(kind, name) is not plain)
+
+
 class Hooks(dict[str, list[Callable[..., Any]]]):
     """For each hook of `Tracker`, the methods that override it."""
 
@@ -26,8 +32,7 @@ class Hooks(dict[str, list[Callable[..., Any]]]):
         self.trackers = trackers
 
     def __missing__(self, name: str) -> list[Callable[..., Any]]:
-        plain = getattr(Tracker, name)
-        self[name] = [getattr(one, name) for one in self.trackers if getattr(type(one), name) is not plain]
+        self[name] = [getattr(one, name) for one in self.trackers if name in _overridden(one.__class__)]
         return self[name]
 
 
@@ -41,13 +46,14 @@ class Interpreter(Machine):
         self._hooks_of: dict[Many[type] | None, Hooks] = {None: Hooks(self.trackers)}
         self.activate(None)
 
-    def activate(self, kinds: Many[type] | None) -> None:
+    def activate(self, kinds: tuple[type, ...] | None) -> None:
         """Only these trackers are told what happens from now on; with `None`, all."""
         if kinds not in self._hooks_of:
             self._hooks_of[kinds] = Hooks([one for one in self.trackers if type(one) in (kinds or ())])
         self.hooks = hooks = self._hooks_of[kinds]
-        allowed = all(one.allows_summaries for one in hooks.trackers)
-        self.summary_trackers = tuple(map(type, hooks.trackers)) if allowed else ()
+        self.active = kinds
+        self.summary_trackers = tuple(type(one) for one in hooks.trackers if one.allows_summaries)
+        self.inlining_trackers = tuple(one for one in hooks.trackers if not one.allows_summaries)
 
     def evaluate(self, node: nodes.Expression) -> Value:
         self.steps += 1

@@ -85,6 +85,8 @@ def result_of(vm: Machine, function: Function, call: Call) -> Value | None:
         return None
     if vm.process or call.spread or call.open_keywords or frame.in_loader:
         return None
+    if not all(one.can_skip(function, call) for one in vm.inlining_trackers):
+        return None
     if "" in names.decorators_of(vm, function) or not _NEVER_SUMMARISED.isdisjoint(vm.effects(function)):
         return None
     actual = Abstraction()

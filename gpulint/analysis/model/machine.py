@@ -26,6 +26,25 @@ STEPS_WITH_CALLS = 1_000_000  # past these, no entry's calls are; only a file of
 STEPS_PER_FILE = 1_500_000
 
 
+def _any_listed(features: frozenset[str], words: str) -> bool:
+    return Names.of(words).meets(features)
+
+
+class _Inside:
+    """A third as costly as a generator under `contextmanager`."""
+
+    __slots__ = ("_frame", "_vm")
+
+    def __init__(self, vm: Machine, frame: Frame) -> None:
+        self._vm, self._frame = vm, frame
+
+    def __enter__(self) -> None:
+        self._vm.frame, self._frame = self._frame, self._vm.frame
+
+    def __exit__(self, *_: object) -> None:
+        self._vm.frame = self._frame
+
+
 class Machine(ABC):
     """Analyses one file, following calls into the rest of its project."""
 
@@ -44,14 +63,17 @@ class Machine(ABC):
         self.tests: dict[str, tuple[nodes.Expression, bool]] = {}  # for each guard, a test and if it agrees
         self.steps = 0
         self.step_limit = self.entry_budget = STEPS_PER_ENTRY
-        self.summary_trackers: tuple[type, ...] = ()  # the active ones, if they all allow summaries
-        self.host_operations = 0  # how many in the checked file have had a host tensor
+        self.summary_trackers: tuple[type, ...] = ()  # the active ones that allow summaries
+        self.inlining_trackers: tuple[Any, ...] = ()  # and the others, which must see inside most calls
+        self.host_operations = 0  # how often one in the checked file has had a host tensor
         self.is_script_run = True  # the top level is running, with real arguments all the way down
         self.defined: list[Function | Class] = []  # inside functions, for the entries to pick up
         self.entered: set[nodes.Function] = set()
         self.cache: dict[Any, Any] = {}  # for what depends on the source alone
         self.trackers: list[Any] = []
+        self.active: tuple[type, ...] | None = None  # see `activate`
         self.hooks: dict[str, list[Callable[..., Any]]] = {}  # the trackers' methods, by name
+        self._effects: dict[nodes.Node, list[str]] = {}
 
     def tracker(self, kind: type[T]) -> T:
         if kind not in self.cache:
@@ -64,32 +86,34 @@ class Machine(ABC):
 
     def spelling(self, node: nodes.Node) -> str:
         """An expression without its layout and comments: to compare two, or to show one, never to search."""
-        if (key := (syntax.spelling, node)) not in self.cache:
-            self.cache[key] = syntax.spelling(node)
-        spelt: str = self.cache[key]
-        return spelt
+        return self.memo(syntax.spelling, node)
 
     def features(self, node: nodes.Node) -> frozenset[str]:
         """What some code uses, as it is written; see `source.python.features`."""
-        if (key := (syntax.features, node)) not in self.cache:
-            self.cache[key] = syntax.features(node)
-        found: frozenset[str] = self.cache[key]
-        return found
+        return self.memo(syntax.features, node)
 
     def uses(self, node: nodes.Node, words: str) -> bool:
         """Whether it has one of the features, of which `*` ends a prefix."""
-        return any(map(Names.of(words).__contains__, self.features(node)))
+        return self.memo(_any_listed, self.features(node), words)
 
     def enclosing(self, span: Span) -> list[nodes.Node]:
         """The nodes that cover a place in any of the project's files, outermost first."""
-        if (key := (syntax.enclosing, span)) not in self.cache:
-            self.cache[key] = syntax.enclosing(self.project.derived(lowered, span.path), span.start, span.end)
-        found: list[nodes.Node] = self.cache[key]
+        return self.memo(syntax.enclosing, self.project.derived(lowered, span.path), span.start, span.end)
+
+    def memo(self, compute: Callable[..., T], *arguments: Any) -> T:
+        """`compute(*arguments)`, once for the whole project. It may look at nothing but its arguments."""
+        known, key = self.project.syntax_memo, (compute, arguments)
+        found: T | None = known.get(key)
+        if found is None:
+            found = known[key] = compute(*arguments)
         return found
 
     def effects(self, definition: Function | Class) -> list[str]:
         """What running it may involve, at any depth of calls; see `knowledge/effects.toml`."""
-        return self.index.effects(definition.scope.path, definition.node.definition or TOP_LEVEL)
+        node = definition.node
+        if node not in self._effects:
+            self._effects[node] = self.index.effects(definition.scope.path, node.definition or TOP_LEVEL)
+        return self._effects[node]
 
     def tests_passed(self, guards: Iterable[Guard] | None = None) -> list[tuple[nodes.Expression, bool]]:
         """The tests behind `guards`, or behind the present path, each with its outcome and with no `not`."""
@@ -110,29 +134,25 @@ class Machine(ABC):
             raise LimitError(f"the analysis needs more than {STEPS_PER_FILE:,} steps")
         self.step_limit = self.steps + (self.entry_budget if self.steps < STEPS_WITH_CALLS else 0)
 
-    @contextmanager
-    def inside(self, frame: Frame) -> Iterator[None]:
-        outer, self.frame = self.frame, frame
-        try:
-            yield
-        finally:
-            self.frame = outer
+    def inside(self, frame: Frame) -> _Inside:
+        """For a `with` block that runs in another frame."""
+        return _Inside(self, frame)
 
     @contextmanager
     def trial(self, *trackers: type) -> Iterator[None]:
         """What runs in the block is seen by these trackers alone, and is wound back."""
-        outer, mark = (self.hooks, self.summary_trackers, self.guards, set(self.entered)), self.store.mark()
+        outer, mark = (self.active, self.guards, set(self.entered)), self.store.mark()
         self.activate(trackers)
         yield
         self.store.rewind(mark)
-        self.hooks, self.summary_trackers, self.guards, self.entered = outer
+        active, self.guards, self.entered = outer
+        self.activate(active)
 
     def operated(self, operation: Operation) -> Value:
         if operation.call.span.path == self.facts.path:
-            self.host_operations += any(
-                isinstance(one, Tensor) and one.device.is_host
-                for one in (operation.result, *operation.inputs)
-            )
+            for one in operation.result, *operation.inputs:
+                if type(one) is Tensor and one.device.is_host:
+                    self.host_operations += 1
         for hook in self.hooks["operated"]:
             hook(operation)
         return operation.result

@@ -171,20 +171,24 @@ def package_member(vm: Machine, package: Package, name: str, asking: str = "") -
 
 
 def _module(vm: Machine, path: str, dotted: str, level: int) -> Value:
+    found = vm.project.derived(_located, path, dotted, level, vm.facts.target.source_roots)
+    return symbol(vm, found) if isinstance(found, str) else Package(*found)
+
+
+def _located(
+    project: Project, path: str, dotted: str, level: int, source_roots: tuple[str, ...]
+) -> tuple[str, str, str] | str:
+    """The name, file and folder of a module of the project; or only the name of another library's."""
+    resolver = imports.Resolver(project, path, source_roots)
     parts = [part for part in dotted.split(".") if part]
-    if level:
-        location = resolver(vm, path).relative(level)
-        module = Package(imports.dotted_name(vm.project, location.folder), *location)
-    elif found := resolver(vm, path).top_level(parts[0]):
-        module = Package(parts.pop(0), *found)
-    else:
-        return symbol(vm, dotted)
-    for index, part in enumerate(parts):
-        inner = imports.child(vm.project, module.folder, part) if module.folder else None
-        if not inner:
-            return symbol(vm, ".".join([module.name, *parts[index:]]))
-        module = Package(f"{module.name}.{part}", *inner)
-    return module
+    location = resolver.relative(level) if level else resolver.top_level(parts[0])
+    if not location:
+        return dotted
+    name = imports.dotted_name(project, location.folder) if level else parts.pop(0)
+    for part in parts:
+        location = imports.child(project, location.folder, part) if location and location.folder else None
+    name = ".".join([name, *parts])
+    return (name, *location) if location else name
 
 
 def dotted(vm: Machine, path: str, name: str) -> Value:

@@ -48,6 +48,10 @@ class Tracker:
         """Whether, in the present state, a submodule's call must be followed even if it has been before."""
         return False
 
+    def can_skip(self, function: Function, call: Call) -> bool:
+        """Without `allows_summaries`: whether this one call has nothing in it for the tracker."""
+        return False
+
     def needs_inlining(self, function: nodes.Function) -> bool:
         """After a summary's run of `function`: whether it saw what the caller's file may have to report."""
         return False

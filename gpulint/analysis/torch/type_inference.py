@@ -57,18 +57,18 @@ def attribute_evidence(uses_numpy: bool) -> dict[str, int]:
 
 def evidence_in(vm: Machine, function: nodes.Function, path: str) -> dict[str, int]:
     """For each variable or attribute path, what the function's use of it says."""
-    key = evidence_in, function
-    if key not in vm.cache:
-        numpy = tuple(f"{name}." for name in vm.project.derived(lowered, path).numpy_names)
-        uses_numpy = any(used.startswith(numpy) for used in function.paths)
-        found, meaning = {USES_NUMPY: 1} if uses_numpy else {}, attribute_evidence(uses_numpy)
-        for used in function.paths:
-            owner, _, name = used.rpartition(".")
-            if name in meaning:
-                found[owner] = found.get(owner, 0) | meaning[name]
-        vm.cache[key] = found
-    evidence: dict[str, int] = vm.cache[key]
-    return evidence
+    return vm.memo(_evidence, function, vm.project.derived(lowered, path))
+
+
+def _evidence(function: nodes.Function, module: nodes.Module) -> dict[str, int]:
+    numpy = tuple(f"{name}." for name in module.numpy_names)
+    uses_numpy = any(used.startswith(numpy) for used in function.paths)
+    found, meaning = {USES_NUMPY: 1} if uses_numpy else {}, attribute_evidence(uses_numpy)
+    for used in function.paths:
+        owner, _, name = used.rpartition(".")
+        if name in meaning:
+            found[owner] = found.get(owner, 0) | meaning[name]
+    return found
 
 
 def chosen(vm: Machine, name: str, span: Span) -> Device:
@@ -165,17 +165,15 @@ def promoted(vm: Machine, value: Value, evidence: int, node: nodes.Expression) -
 def _is_told_from(vm: Machine, node: nodes.Expression) -> bool:
     """Whether the present function uses a variable as a tensor at this place, or after it."""
     function = vm.frame.function.node if vm.frame.function else vm.module
-    if (key := (_is_told_from, function)) not in vm.cache:
-        telling = attribute_evidence(uses_numpy=False)
-        uses = (
-            one
-            for one in nodes.walk(function.body)
-            if isinstance(one, nodes.Attribute) and one.name in telling
-        )
-        vm.cache[key] = {
-            nodes.path_of(one.owner): one.start for one in sorted(uses, key=lambda one: one.start)
-        }
-    return bool(vm.cache[key].get(nodes.path_of(node), -1) >= node.start)
+    return vm.memo(_last_telling_uses, function).get(nodes.path_of(node), -1) >= node.start
+
+
+def _last_telling_uses(function: nodes.Function | nodes.Module) -> dict[str, int]:
+    telling = attribute_evidence(uses_numpy=False)
+    uses = (
+        one for one in nodes.walk(function.body) if isinstance(one, nodes.Attribute) and one.name in telling
+    )
+    return {nodes.path_of(one.owner): one.start for one in sorted(uses, key=lambda one: one.start)}
 
 
 def library_tensor(vm: Machine, value: Value, evidence: int, span: Span) -> Tensor | None:
@@ -194,24 +192,36 @@ def library_tensor(vm: Machine, value: Value, evidence: int, span: Span) -> Tens
 def _type_names(vm: Machine, annotation: nodes.Expression) -> tuple[list[str], bool]:
     """The types in an annotation, in their order; and whether it has a `|`."""
     if (key := (_type_names, annotation)) not in vm.cache:
-        words, is_union, pending = [], False, list[nodes.Node]([annotation])
-        while pending:
-            node = pending.pop()
-            if isinstance(node, nodes.Name | nodes.Attribute):
-                name = names.external_name(vm, vm.frame.scope, node)
-                words.append(name if name.startswith(("torch.", "numpy.")) else nodes.path_of(node))
-            elif isinstance(node, nodes.Constant) and isinstance(node.value, str):
-                is_union |= "|" in node.value
-                words += node.value.translate(_NO_PUNCTUATION).split()
-            else:
-                is_union |= isinstance(node, nodes.Binary)
-                pending += sorted(nodes.children(node), key=lambda one: -one.start)
+        parts, is_union = vm.memo(_annotation_parts, annotation)
+        words = (one if isinstance(one, str) else _type_name(vm, one) for one in parts)
         plain = (word.removeprefix("typing.") for word in words if word != "...")
         vm.cache[key] = [word for word in plain if word not in _WRAPPERS], is_union
     found: tuple[list[str], bool] = vm.cache[key]
     return found
 
 
+def _annotation_parts(annotation: nodes.Expression) -> tuple[list[str | nodes.Expression], bool]:
+    parts: list[str | nodes.Expression] = []
+    is_union, pending = False, list[nodes.Node]([annotation])
+    while pending:
+        node = pending.pop()
+        if isinstance(node, (nodes.Name, nodes.Attribute)):
+            parts.append(node)
+        elif isinstance(node, nodes.Constant) and isinstance(node.value, str):
+            is_union |= "|" in node.value
+            parts += node.value.translate(_NO_PUNCTUATION).split()
+        else:
+            is_union |= isinstance(node, nodes.Binary)
+            pending += sorted(nodes.children(node), key=lambda one: -one.start)
+    return parts, is_union
+
+
+def _type_name(vm: Machine, node: nodes.Expression) -> str:
+    name = names.external_name(vm, vm.frame.scope, node)
+    return name if name.startswith(("torch.", "numpy.")) else nodes.path_of(node)
+
+
+@cache
 def _is_tensor_type(name: str) -> bool:
     library, _, last = name.rpartition(".")
     is_named_so = last == "Parameter" or (last.endswith("Tensor") and last[0].isupper())

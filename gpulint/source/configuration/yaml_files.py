@@ -26,16 +26,17 @@ def _read(project: Project, path: str) -> Entry | tuple[Span, str]:
     import yaml
 
     start = Span(path, 0, 0)
+    loader_class = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader  # ten times as fast
     try:
         text = project.text(path).text
         if len(text) > _LONGEST:
             return start, f"it is longer than {_LONGEST:,} characters"
         depth = 0
-        for event in yaml.parse(text, yaml.SafeLoader):  # composing recurses, and parsing does not
+        for event in yaml.parse(text, loader_class):  # composing recurses, and parsing does not
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > DEEPEST:
                 return start, "it is nested too deeply"
-        loader = yaml.SafeLoader(text)
+        loader = loader_class(text)
         root = loader.get_single_node()
         return _Builder(path, loader).entry(root, 0) if root else Entry(start, {})
     except yaml.MarkedYAMLError as error:

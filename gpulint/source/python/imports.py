@@ -32,10 +32,8 @@ class Resolver:
     def top_level(self, name: str) -> Location | None:
         if name in ALWAYS_FOREIGN:
             return None
-        found = [location for root in self._roots if (location := child(self._project, root, name))]
-        return next(
-            (location for location in found if location.file), found[0] if found else self._sibling(name)
-        )
+        found = self._project.derived(_in_roots, self._roots, name)
+        return found[0] if found else self._sibling(name)
 
     def _sibling(self, name: str) -> Location | None:
         """A script has its own folder on the path, even beside an `__init__.py`."""
@@ -77,6 +75,12 @@ def child(project: Project, folder: str, name: str) -> Location | None:
     if package and (package.file or not is_module):
         return package
     return Location(os.path.join(folder, name + ".py"), "")
+
+
+def _in_roots(project: Project, roots: tuple[str, ...], name: str) -> list[Location]:
+    """A folder without `__init__.py` comes after any module or package."""
+    found = (location for root in roots if (location := child(project, root, name)))
+    return sorted(found, key=lambda location: not location.file)
 
 
 def _package(project: Project, *parts: str) -> Location:

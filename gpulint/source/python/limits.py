@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 
 from gpulint.source.outline import PYTHON_STRING
 from gpulint.source.text import LimitError
@@ -18,6 +20,7 @@ _TOKEN = re.compile(
     r"|\b(?:and|or|not|if|in|for|await|lambda|yield)\b"
 )
 _BRANCH = re.compile(r"^([ \t\f]*)(el)?if\b", re.MULTILINE)
+_ONE_KIND_OF_BRACKET = str.maketrans("[{]}", "(())")
 _CONTINUED = "\v"  # stands for a line end that does not end the statement
 
 
@@ -27,14 +30,14 @@ def check_limits(text: str) -> None:
     if len(text) <= MAX_DEPTH:
         return
     code = _NOT_CODE.sub(_without_prose, text)
-    tokens = _TOKEN.findall(code)
-    if len(tokens) > MAX_TOKENS:
+    if len(code) > MAX_TOKENS and len(_TOKEN.findall(code)) > MAX_TOKENS:
         raise LimitError(f"the file has more than the limit of {MAX_TOKENS:,} operators, brackets and lines")
-    if (index := _too_deep(tokens)) is not None:
-        offset = next(token for number, token in enumerate(_TOKEN.finditer(code)) if number == index).start()
-        raise LimitError(
-            f"an expression nests or chains past the limit of {MAX_DEPTH:,} levels", _row(code, offset)
-        )
+    for start, end in _long_statements(code):
+        if (index := _too_deep(_TOKEN.findall(code, start, end))) is not None:
+            offset = next(islice(_TOKEN.finditer(code, start, end), index, None)).start()
+            raise LimitError(
+                f"an expression nests or chains past the limit of {MAX_DEPTH:,} levels", _row(code, offset)
+            )
     if code.count("elif") > MAX_DEPTH and (branch := _too_many_branches(code)) is not None:
         raise LimitError(
             f"an `if` has more than the limit of {MAX_DEPTH:,} `elif` branches", _row(code, branch)
@@ -59,6 +62,19 @@ def _without_prose(token: re.Match[str]) -> str:
 
 def _row(code: str, offset: int) -> int:
     return code.count("\n", 0, offset) + code.count(_CONTINUED, 0, offset) + 1
+
+
+def _long_statements(code: str) -> Iterator[tuple[int, int]]:
+    """Those that could be too deep: a character adds two levels at most."""
+    start = end = depth = 0
+    for line in code.translate(_ONE_KIND_OF_BRACKET).split("\n"):
+        end += len(line) + 1
+        depth += line.count("(") - line.count(")")
+        if depth <= 0:
+            if end - start > MAX_DEPTH // 2:
+                yield start, end
+            start, depth = end, 0
+    yield start, end
 
 
 def _too_deep(tokens: list[str]) -> int | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from gpulint.analysis.domains.devices.events import DiscardedMove
 from gpulint.analysis.model.devices import DeviceKind, SymbolKind
 from gpulint.analysis.model.guards import tested_types
@@ -49,9 +47,9 @@ class DiscardedMoves(Tracker):
             event = DiscardedMove(span, self.vm.span(subject), method, assignable, grade)
             self._candidates.append((event, call.receiver))
 
-    def _surrounding_nodes(self) -> Iterator[nodes.Node]:
+    def _surrounding_nodes(self) -> list[nodes.Node]:
         function = self.vm.frame.function
-        return nodes.walk(function.node.body if function else self.vm.top_level.body)
+        return self.vm.memo(_all_in, function.node if function else self.vm.module)
 
     def _may_be_no_tensor(self, subject: nodes.Expression) -> bool:
         """Whether the code has just asked what the value is, other than a tensor."""
@@ -85,7 +83,7 @@ class DiscardedMoves(Tracker):
     def _is_assignable(self, subject: nodes.Expression, call: nodes.Call) -> bool:
         """Assigning to a loop's variable would leave its container as it was."""
         name = nodes.path_of(subject)
-        parts = list(self._surrounding_nodes())
+        parts = self._surrounding_nodes()
         targets = [part.target for part in parts if isinstance(part, nodes.For)]
         is_member = any(isinstance(one, nodes.Name) and one.name == name for one in nodes.walk(targets))
         is_statement = any(isinstance(part, nodes.Evaluate) and part.value is call for part in parts)
@@ -124,6 +122,10 @@ class DiscardedMoves(Tracker):
                 is_input and event.method not in _MOVES
             ):
                 self.vm.facts.add(event)
+
+
+def _all_in(holder: nodes.Function | nodes.Module) -> list[nodes.Node]:
+    return list(nodes.walk(holder.body))
 
 
 def _is_there_already(move: Call) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.values import Sequence
-from gpulint.source.python import nodes
+from gpulint.source.python import nodes, syntax
 from gpulint.source.text import Span
 
 _FEW_PASSES = 8
@@ -138,7 +138,7 @@ def is_occasional(loop: nodes.Node, read: nodes.Node | None) -> bool:
 
 
 def _periodic_test_around(loop: nodes.Node, inner: nodes.Node) -> nodes.Expression | None:
-    for node in nodes.walk(loop, only=nodes.Statement):
+    for node in syntax.enclosing(loop, inner.start, inner.end):
         is_around = (
             isinstance(node, nodes.If) and node.then and node.then[0].start <= inner.start < node.then[-1].end
         )

@@ -15,7 +15,7 @@ from gpulint.analysis.domains.memory.unwritten.events import UnwrittenRead
 from gpulint.analysis.domains.ordering.buffers import held
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry, Tracker
-from gpulint.analysis.model.values import Call, Fact, Function, Storage, Tensor, Value
+from gpulint.analysis.model.values import Call, Fact, Function, Storage, Tensor, Value, leaves
 from gpulint.knowledge import table
 from gpulint.knowledge.torch import Names
 from gpulint.source.python import nodes
@@ -43,6 +43,10 @@ class UnwrittenTracker(Tracker):
     @cached_property
     def memory(self) -> Allocations:
         return self.vm.tracker(Allocations)
+
+    def can_skip(self, function: Function, call: Call) -> bool:
+        given = (one for value in call.values() for one in leaves(value))
+        return "unwritten" not in self.vm.effects(function) and not any(map(self.memory.written, given))
 
 
 class Allocations(UnwrittenTracker):
