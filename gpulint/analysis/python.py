@@ -43,11 +43,8 @@ def _plan(facts: Facts) -> entries.Plan:
         table("effects")["projects"]["libraries"]
     ):
         return {TOP_LEVEL: ()}
-    if "unwritten" in in_file and facts.index.users(facts.path, table("effects")["effects"]["unwritten"]):
-        in_file |= {"allocates"}
-    variables = table("effects")["effects"]["environment"]
-    if role == "library" and "environment" in in_file and not facts.index.users(facts.path, variables):
-        in_file -= {"environment"}  # a library's file answers for the variables that it names itself
+    if role == "program" and "environment" not in in_file and _imports_set_variables(facts):
+        in_file |= {"environment"}
     effects = effects | {name: [*effects[name], "top_level"] for name in (TOP_LEVEL, MAIN) if name in effects}
     off = facts.target.rules_off
     families = {name: _families(frozenset({role, *own}), in_file, off) for name, own in effects.items()}
@@ -60,6 +57,11 @@ def _plan(facts: Facts) -> entries.Plan:
         families[name] = families[name] & {"devices"} | _families(frozenset(joint), in_file, off)
     families[TOP_LEVEL] = frozenset[str]().union(*families.values())
     return {name: _trackers(packages) for name, packages in families.items()}
+
+
+def _imports_set_variables(facts: Facts) -> bool:
+    index = facts.index
+    return any("own:environment" in index.effects_in(file)[TOP_LEVEL] for file in index.imported(facts.path))
 
 
 @cache

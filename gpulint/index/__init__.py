@@ -114,8 +114,8 @@ class Index(Lasting):
 
     @_question
     def effects_in(self, path: str) -> dict[str, list[str]]:
-        """The effects of each definition in a file."""
-        return {one.name: self._effects.of(one) for one in self._modules.symbols(path)}
+        """The effects of each definition in a file, and which of them are its file's own, or near."""
+        return {one.name: self._effects.with_distances(one) for one in self._modules.symbols(path)}
 
     @_question
     def only_forwards(self, path: str, name: str) -> bool:

@@ -14,6 +14,7 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import Names
 
 _NEEDS_DEVICE = 1  # it makes a host tensor unless its caller gives it a device
+_NEAR = 3  # calls
 
 
 class Effects:
@@ -26,6 +27,9 @@ class Effects:
         self._custom_ops = {"." + name.rpartition(".")[2] for name in custom_ops}
         self._compiled = cache(lambda: {name.rpartition(".")[2] for name in (*custom_ops, *extensions())})
         self._file_bits = sum(self._bits[name] for name in table("effects")["scope"]["file"].split())
+        # A definition's number has these bits several times over: for any depth of calls, for the calls in
+        # its own file, and then for those within `_NEAR` calls, one less, and so on down to its own code.
+        self._width = len(self._bits) + 1
         self._known: dict[Symbol, int] = {}
         self._names = cache(lambda bits: [name for name, bit in self._bits.items() if bits & bit])
         self._any_row = Names.of(" ".join(table("effects")["effects"].values()))
@@ -33,9 +37,17 @@ class Effects:
         self._classes_around = cache(self._classes)
 
     def of(self, symbol: Symbol) -> list[str]:
+        return self._names(self._layer(symbol, 0))
+
+    def with_distances(self, symbol: Symbol) -> list[str]:
+        """Also as "own:name" if its own file has the effect, and as "near:name" if a few calls lead there."""
+        own, near = (self._names(self._layer(symbol, number)) for number in (1, 2))
+        return [*self.of(symbol), *("own:" + name for name in own), *("near:" + name for name in near)]
+
+    def _layer(self, symbol: Symbol, number: int) -> int:
         if symbol not in self._known:
             self._work_out(symbol)
-        return self._names(self._known[symbol])
+        return self._known[symbol] >> number * self._width & (1 << self._width) - 1
 
     def only_forwards(self, symbol: Symbol) -> bool:
         """Whether it has no effects of its own, and one call at most brings any."""
@@ -52,7 +64,7 @@ class Effects:
         """Finds all below `start` that is new, then spreads the effects upwards until nothing changes."""
         found: dict[Symbol, int] = {}
         callers: defaultdict[Symbol, list[tuple[Symbol, int]]] = defaultdict(list)
-        pending = [start]
+        pending, width = [start], self._width
         while pending:
             if (symbol := pending.pop()) not in found and symbol not in self._known:
                 found[symbol] = self._own(symbol)
@@ -62,12 +74,16 @@ class Effects:
                         pending.append(callee)
                     elif _takes_a_device(callee.name):
                         found[symbol] |= self._seen_by_caller(_NEEDS_DEVICE, flags)
-        self._known |= found
+        every_layer = sum(1 << number * width for number in range(_NEAR + 3))
+        self._known |= {symbol: bits * every_layer for symbol, bits in found.items()}
         pending = list(callers)
         while pending:
             callee = pending.pop()
+            bits = self._known[callee]
+            in_file = bits & (1 << 2 * width) - 1 | bits >> 3 * width << 2 * width
+            elsewhere = in_file & ~(self._file_bits | (1 << width) - 1 << width)
             for caller, flags in callers.get(callee, ()):
-                bits = self._known[callee] & ~(self._file_bits * (caller.path != callee.path))
+                bits = in_file if caller.path == callee.path else elsewhere
                 if added := self._seen_by_caller(bits, flags) & ~self._known[caller]:
                     self._known[caller] |= added
                     pending.append(caller)

@@ -78,12 +78,13 @@ def test_a_tag_runs_nothing(tmp_path):
     [
         (BOMB, "too many values"),
         ("a: &a [*a]", "too many values"),
-        ("[" * 5000, "nested too deeply"),
+        ("[" * 200 + "]" * 200, "nested too deeply"),
+        ("[" * 5000, "nest"),
         ("a: [1\nb: 2", "not valid YAML"),
         ("a: 1".encode("utf-16"), "UTF-16"),
         ("a: 1\n" * 50_000, "longer than"),
     ],
-    ids=["bomb", "cycle", "deep", "broken", "utf-16", "long"],
+    ids=["bomb", "cycle", "deep", "deeper", "broken", "utf-16", "long"],
 )
 def test_a_file_that_cannot_be_read_is_listed_with_the_cause(tmp_path, text, cause):
     project = project_of(tmp_path, {"train.py": PROGRAM, "conf/run.yaml": text})

@@ -24,6 +24,11 @@ def _any(effects: Set[str], words: str) -> bool:
     return not effects.isdisjoint(words.split())
 
 
+def _is_near(file: Set[str], words: str) -> bool:
+    """What a library's file reaches only through many calls is for the files on the way to report."""
+    return "library" not in file or _any(file, words)
+
+
 def _devices(entry: Set[str], file: Set[str]) -> bool:
     has_tensors = "torch" in file or ("tensor" in file and "other_framework" not in file)
     if has_tensors and {"program", "top_level", "gpu"} <= entry:
@@ -33,16 +38,18 @@ def _devices(entry: Set[str], file: Set[str]) -> bool:
 
 def _ordering(entry: Set[str], file: Set[str]) -> bool:
     times_tensors = "clock" in entry and _any(file, "torch tensor gpu host_tensor")
-    return times_tensors or _any(entry, "stream collective custom_op")
+    is_near = _is_near(file, "near:clock near:stream near:collective near:custom_op")
+    return is_near and (times_tensors or _any(entry, "stream collective custom_op"))
 
 
 def _switches(entry: Set[str], file: Set[str]) -> bool:
-    return "switch" in entry or ("top_level" in entry and _any(file, "process_wide"))
+    is_set = "switch" in entry and ("top_level" in entry or _is_near(file, "near:switch"))
+    return is_set or ("top_level" in entry and _any(file, "process_wide"))
 
 
 def _runs_under_switches(entry: Set[str], file: Set[str]) -> bool:
     """Whether GPU work runs where the switches are known: in a program, or beside what sets one."""
-    if "switch" in file:
+    if "switch" in file and _is_near(file, "near:switch"):
         return _any(entry, "switch gpu move")
     return "program" in file and _any(entry, "gpu move" if "top_level" in entry else "gpu")
 
@@ -57,13 +64,24 @@ def _shapes(entry: Set[str], file: Set[str]) -> bool:
     return compiles or _runs_under_switches(entry, file)
 
 
+def _environment(entry: Set[str], file: Set[str]) -> bool:
+    """A library's file answers for the variables that it names itself."""
+    return "own:environment" in file or ("environment" in file and "library" not in file)
+
+
 def _unwritten(entry: Set[str], file: Set[str]) -> bool:
     """A library's file answers for the memory that it allocates itself."""
-    return "unwritten" in entry and _any(file, "allocates program")
+    return "unwritten" in entry and _any(file, "own:unwritten program")
 
 
 def _ranks(entry: Set[str], file: Set[str]) -> bool:
-    return "communication" in entry or ("rank" in entry and _any(file, "library_collective"))
+    if "communication" in entry and _is_near(file, "near:communication own:rank"):
+        return True
+    return (
+        "rank" in entry
+        and _any(file, "library_collective")
+        and _is_near(file, "own:rank own:library_collective")
+    )
 
 
 def _gpus(entry: Set[str], file: Set[str]) -> bool:
@@ -89,7 +107,7 @@ FAMILIES = (
     Family("kernels", _kernels, ("sizes",), ("GPU506", "GPU507")),
     Family("custom_ops", _ordering, ("ordering",)),
     Family("devices", _devices),
-    Family("environment", lambda entry, file: "environment" in file or "program" in file),
+    Family("environment", _environment),
     Family("forks", lambda entry, file: {"fork", "gpu"} <= entry, ("environment",), ("GPU603",)),
     Family("ranks", _ranks),
     Family("gpus", _gpus, ("ranks",), ("GPU601",)),

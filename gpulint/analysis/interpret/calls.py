@@ -94,25 +94,27 @@ def run_function(
     caller, node = vm.frame, function.node
     if function.owner and call.arguments and isinstance(receiver := call.arguments[0], Instance):
         instances.build(vm, receiver)
-    too_far = caller.depth >= DEEPEST_CALL or (vm.steps > vm.step_limit and call.node is not None)
-    # The wrappers that one decorator makes share their node, but not their scope.
-    running = (frame.function for frame in caller.stack() if frame.function and frame.function.node is node)
-    if too_far or any(one.scope is function.scope for one in running):
-        if too_far:
-            _note_limit(vm, function, call)
+    in_loader = caller.in_loader or classes.is_host_side(vm, function.owner)
+    withheld = contracts.steps_withheld(vm, function, in_loader)
+    too_far = caller.depth >= DEEPEST_CALL or (vm.steps > vm.step_limit - withheld and call.node is not None)
+    if too_far:
+        _note_limit(vm, function, call)
+    if too_far or contracts.is_remote(vm, function):
         guessed = external_calls.unknown(vm, UNKNOWN, call)
-        is_tensor_code = not too_far or (caller.in_step and "host_read" not in vm.effects(function))
+        is_tensor_code = caller.in_step and "host_read" not in vm.effects(function)
         return guessed if is_tensor_code and not may_redirect(vm, function) else Opaque()
+    if _is_under_way(caller, function):
+        guessed = external_calls.unknown(vm, UNKNOWN, call)
+        return Opaque() if may_redirect(vm, function) else guessed
     if not on_yield and contracts.is_unrelated(vm, function, call):
         return external_calls.unknown(vm, UNKNOWN, call) if not caller.in_setup else UNKNOWN
     step = classes.is_step(vm, function)
     setup = node.name in _CONSTRUCTORS or not _CACHES.isdisjoint(decorators_of(vm, function))
     frame = Frame(Scope(function.scope.path, function.scope), function, caller, call, caller.depth + 1)
     frame.in_step, frame.in_setup = caller.in_step or step, setup or (caller.in_setup and not step)
-    frame.in_loader = caller.in_loader or classes.is_host_side(vm, function.owner)
+    frame.in_loader = in_loader
     frame.evidence, frame.on_yield = evidence_in(vm, node, frame.scope.path), on_yield
-    withheld = vm.step_limit - contracts.step_limit(vm, frame)
-    vm.step_limit -= withheld
+    vm.withhold(withheld)
     mark, vm.frame = vm.store.mark(), frame
     vm.entered.add(node)
     _bind(vm, function, call)
@@ -125,8 +127,17 @@ def run_function(
         result = hook(function, result)
     vm.store.forget(mark, frame.scope.cells)
     vm.frame = caller
-    vm.step_limit += withheld
+    vm.withhold(-withheld)
     return external_calls.guess(vm, UNKNOWN, call) if result is UNKNOWN else result
+
+
+def _is_under_way(frame: Frame | None, function: Function) -> bool:
+    """The wrappers that one decorator makes share their node, but not their scope."""
+    while frame:
+        if frame.function and frame.function.node is function.node and frame.function.scope is function.scope:
+            return True
+        frame = frame.caller
+    return False
 
 
 def _note_limit(vm: Machine, function: Function, call: Call) -> None:

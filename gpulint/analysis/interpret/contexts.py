@@ -44,11 +44,14 @@ def _within_object(vm: Machine, manager: Instance, span: Span, body: Body) -> bo
 
 def _within_generator(vm: Machine, pending: Pending, body: Body) -> bool:
     """The body runs at the generator's `yield`; at each, if it has one on several paths."""
-    frame, resumes = vm.frame, []
+    frame, withheld, resumes = vm.frame, vm.steps_withheld, []
 
     def at_yield(value: Value, span: Span) -> None:
+        from_generator = vm.steps_withheld - withheld  # the body has its own function's budget
+        vm.withhold(-from_generator)
         with vm.inside(frame):
             resumes.append(flow.protected(vm, lambda: body(value)))
+        vm.withhold(from_generator)
 
     vm.run_function(pending.function, pending.call, at_yield)
     return any([resume() for resume in resumes]) if resumes else body(UNKNOWN)  # noqa: C419 - each must run

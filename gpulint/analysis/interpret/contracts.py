@@ -6,7 +6,8 @@ to it or gets from it. Each decision rests on the call and on the index, never o
 
 from __future__ import annotations
 
-from gpulint.analysis.model.frames import Frame
+from itertools import islice
+
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import Call, DeviceValue, Function, Instance, Opaque, Tensor, Value, leaves
 from gpulint.analysis.torch import modules
@@ -14,7 +15,8 @@ from gpulint.source.python import nodes
 
 _PLAIN_EFFECTS = frozenset({"loop", "input_output"})
 _HOST_EFFECTS = _PLAIN_EFFECTS | {"host_read", "random", "clock"}  # plain, if nothing given is on a GPU
-_STEPS_FOR_A_SAMPLE, _STEPS_FOR_DEVICES = 2_500, 1_500
+_STEPS_FOR_A_SAMPLE = 2_500
+_DEEPEST_ELSEWHERE = 3  # calls in a row
 
 
 def _wants_detail(vm: Machine) -> bool:
@@ -74,13 +76,24 @@ def is_unrelated(vm: Machine, function: Function, call: Call) -> bool:
     )
 
 
-def step_limit(vm: Machine, callee: Frame) -> int:
-    """Code in another file has a budget of its own, where little but its result can matter.
+def is_remote(vm: Machine, function: Function) -> bool:
+    """Whether only devices are followed, and a call is so deep in other files that its faults are theirs."""
+    if vm.inlining_trackers or vm.frame.in_setup or vm.frame.depth < _DEEPEST_ELSEWHERE or not vm.facts.path:
+        return False
+    callers = islice(vm.frame.stack(), _DEEPEST_ELSEWHERE)
+    return vm.facts.path not in (function.scope.path, *(one.scope.path for one in callers))
+
+
+def steps_withheld(vm: Machine, function: Function, in_loader: bool) -> int:
+    """Code in another file has a smaller budget, where little but its result can matter.
 
     So it is for a dataset; and when only devices are followed, as faults far down there are its own file's.
+    A call back into the checked file gets all that was withheld again.
     """
-    if callee.scope.path == vm.facts.path or not vm.facts.path:
-        return vm.step_limit
-    if not vm.inlining_trackers:
-        return min(vm.step_limit, vm.steps + _STEPS_FOR_DEVICES)
-    return min(vm.step_limit, vm.steps + _STEPS_FOR_A_SAMPLE) if callee.in_loader else vm.step_limit
+    if function.scope.path == vm.facts.path:
+        return -vm.steps_withheld
+    if not vm.facts.path or (vm.inlining_trackers and not in_loader):
+        return 0
+    return max(
+        vm.step_limit - vm.steps - (_STEPS_FOR_A_SAMPLE if vm.inlining_trackers else vm.call_budget), 0
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from collections.abc import Sequence as Many
-from functools import cache
 from typing import Any
 
 from gpulint.analysis.facts import Facts
@@ -20,11 +19,6 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 
-@cache
-def _overridden(kind: type) -> frozenset[str]:
-    return frozenset(name for name, plain in vars(Tracker).items() if getattr(kind, name) is not plain)
-
-
 class Hooks(dict[str, list[Callable[..., Any]]]):
     """For each hook of `Tracker`, the methods that override it."""
 
@@ -32,7 +26,7 @@ class Hooks(dict[str, list[Callable[..., Any]]]):
         self.trackers = trackers
 
     def __missing__(self, name: str) -> list[Callable[..., Any]]:
-        self[name] = [getattr(one, name) for one in self.trackers if name in _overridden(one.__class__)]
+        self[name] = [getattr(one, name) for one in self.trackers if name in one.hook_names]
         return self[name]
 
 

@@ -22,6 +22,7 @@ from gpulint.source.text import LimitError, Span
 T = TypeVar("T")
 
 STEPS_PER_ENTRY = 40_000  # past these, an entry's calls are no longer followed
+STEPS_PER_CALL = 1_500  # into another file, when only devices are followed
 STEPS_WITH_CALLS = 1_000_000  # past these, no entry's calls are; only a file of hundreds gets there
 STEPS_PER_FILE = 1_500_000
 
@@ -63,6 +64,8 @@ class Machine(ABC):
         self.tests: dict[str, tuple[nodes.Expression, bool]] = {}  # for each guard, a test and if it agrees
         self.steps = 0
         self.step_limit = self.entry_budget = STEPS_PER_ENTRY
+        self.call_budget = STEPS_PER_CALL
+        self.steps_withheld = 0  # from `step_limit`, for the length of some calls
         self.summary_trackers: tuple[type, ...] = ()  # the active ones that allow summaries
         self.inlining_trackers: tuple[Any, ...] = ()  # and the others, which must see inside most calls
         self.host_operations = 0  # how often one in the checked file has had a host tensor
@@ -133,6 +136,10 @@ class Machine(ABC):
         if self.steps > STEPS_PER_FILE:
             raise LimitError(f"the analysis needs more than {STEPS_PER_FILE:,} steps")
         self.step_limit = self.steps + (self.entry_budget if self.steps < STEPS_WITH_CALLS else 0)
+
+    def withhold(self, steps: int) -> None:
+        self.step_limit -= steps
+        self.steps_withheld += steps
 
     def inside(self, frame: Frame) -> _Inside:
         """For a `with` block that runs in another frame."""

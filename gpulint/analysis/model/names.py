@@ -90,7 +90,7 @@ def _work_out(vm: Machine, scope: LazyScope, name: str) -> Value:
     if scope is vm.top_level and vm.frame.scope is scope and not vm.frame.on_demand:
         return UNKNOWN  # read before the statement that binds it has run
     scope.cells[name] = result = UNKNOWN  # what a cycle sees
-    began, limit = vm.steps, vm.step_limit
+    began, limit, withheld, vm.steps_withheld = vm.steps, vm.step_limit, vm.steps_withheld, 0
     vm.step_limit = began + STEPS_PER_ENTRY  # its own budget, so that it does not matter who asks first
     loops, guards, vm.loops, vm.guards = vm.loops, vm.guards, [], frozenset()
     with vm.store.permanently(), vm.inside(Frame(scope, depth=vm.frame.depth, in_setup=True, on_demand=True)):
@@ -107,7 +107,7 @@ def _work_out(vm: Machine, scope: LazyScope, name: str) -> Value:
             vm.escape([result])  # statements that were not run may have moved it
         elif not isinstance(result, (Imported, Function, Class)) and name in rebound_globals(vm, scope.path):
             scope.cells[name] = result = UNKNOWN
-    vm.loops, vm.guards, vm.step_limit = loops, guards, limit + vm.steps - began
+    vm.loops, vm.guards, vm.step_limit, vm.steps_withheld = loops, guards, limit + vm.steps - began, withheld
     return result
 
 

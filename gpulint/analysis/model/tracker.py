@@ -39,6 +39,12 @@ class Entry:
 
 class Tracker:
     allows_summaries = False  # it need not see inside a call that `interpret/summaries.py` finds plain
+    hook_names: frozenset[str] = frozenset()  # of the methods here that its class overrides
+
+    def __init_subclass__(cls) -> None:
+        cls.hook_names = frozenset(
+            name for name, one in vars(Tracker).items() if getattr(cls, name) is not one
+        )
 
     def __init__(self, vm: Machine) -> None:
         self.vm = vm
