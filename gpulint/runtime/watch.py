@@ -355,6 +355,11 @@ def start() -> None:
             ordering.host_read(tensor, sites.locate(), backend)
         return original(obj, *args, **kwargs)
 
+    def resize(original: Function, storage: Any, size: int) -> Any:
+        old_size, result = storage.nbytes(), original(storage, size)
+        ordering.resized(storage, old_size, backend)
+        return result
+
     def trace(original: Function, *args: Any, **kwargs: Any) -> Any:
         with _disable_current_modes():  # The tracer would record the probes' own work.
             return original(*args, **kwargs)
@@ -369,6 +374,7 @@ def start() -> None:
     hooks.wrap(threading.Thread, "_bootstrap_inner", in_thread)
     hooks.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", with_saved_tensor_hooks)
     hooks.wrap(torch, "save", save)
+    hooks.wrap(torch.UntypedStorage, "resize_", resize)
     hooks.wrap(torch.jit, "trace", trace)
     hooks.wrap(torch.jit, "trace_module", trace)
     thread.forward = -1 if settings.synthesised else 0

@@ -240,6 +240,28 @@ def test_a_rerun_blames_tf32_for_a_check_that_cannot_be_watched(project):
     assert "succeeds without it" in judged.verification.evidence
 
 
+def test_tf32_is_confirmed_where_terms_cancel_or_pixels_move(project):
+    pytest.importorskip("torch")
+    (path,) = project(
+        main="""
+            import torch
+            torch.backends.cuda.matmul.allow_tf32 = True
+            east, west = torch.eye(4, device="cuda"), torch.eye(4, device="cuda")
+            east[0, 3], west[0, 3] = 1412.37, -1412.61
+            west @ east
+            east @ east
+            points, turn = torch.rand(1, 8, 8, 2, device="cuda"), torch.rand(2, 2, device="cuda")
+            wide, small = torch.rand(1, 1, 2, 4096, device="cuda"), torch.rand(1, 1, 8, 8, device="cuda")
+            torch.nn.functional.grid_sample(wide, points @ turn, align_corners=True)
+            torch.nn.functional.grid_sample(small, points @ turn.T, align_corners=True)
+        """
+    )
+    products = "west @ east", "east @ east", "points @ turn", "points @ turn.T"
+    judged, _ = watch(f"{PYTHON} main.py", [finding("GPU301", path, one) for one in products], [path])
+    assert [one.verification.verdict for one in judged] == ["confirmed", "inconclusive"] * 2
+    assert "pixels" in judged[2].verification.evidence
+
+
 def test_from_the_command_line_under_pytest(project):
     pytest.importorskip("torch")
     project(

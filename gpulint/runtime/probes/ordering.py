@@ -242,6 +242,16 @@ def recorded(block: Block, stream: int) -> None:
     block.loan.recorded.add(stream)
 
 
+def resized(storage: Any, old_size: int, backend: Backend) -> None:
+    """A storage that changes its size gives its block back to the allocator, and takes another."""
+    block: Block | None = getattr(storage, "_gpulint", None)
+    if block is None or block.device < 0 or storage.nbytes() == old_size:
+        return
+    block.loan = block.accesses = block.last_read = block.last_write = None
+    block.stream, block.size = backend.current_stream(block.device), storage.nbytes()
+    _check_reuse(block.stream, block.size, sites.locate().site)
+
+
 def _check_reuse(stream: int, size: int, site: Site | None) -> None:
     """The caching allocator may hand out at once a block that was freed on the same stream."""
     for freed in list(_freed):

@@ -25,6 +25,7 @@ _RNN_CALLS = names("lstm gru rnn_tanh rnn_relu")
 _ORDERINGS = names("lt le gt ge")
 _PERIODIC = names("sin cos")
 _SOLVERS = names("_linalg_solve_ex linalg_inv_ex linalg_cholesky_ex linalg_lstsq cholesky_solve")
+_SAMPLERS = names("grid_sampler_2d grid_sampler_3d cudnn_grid_sampler")
 _GROSS = 0.1
 _MOST_SITES = 4
 
@@ -128,6 +129,10 @@ class Rounding(NamedTuple):
             self.observe(f"TF32 changed the result of {step.title} by up to {error:.3g}", ALONE)
         elif name in _SOLVERS and any(shadow.gap(*pair) > _GROSS * shadow.largest(pair[1]) for pair in pairs):
             self.observe(f"TF32 changed the result of {step.title} by more than a tenth of its size", ALONE)
+        elif name in _SAMPLERS and (pixels := _shift(step.args[0], step.args[1], rehearsal.args[1])) > _GROSS:
+            self.observe(
+                f"TF32 moved the points that {step.title} reads by up to {pixels:.3g} pixels", SUPPORT
+            )
         return self
 
     def _measure(self, step: Step, real: Any, exact: Any) -> None:
@@ -135,8 +140,11 @@ class Rounding(NamedTuple):
         if site is None or journal.count("rounded", site) > 4:
             return
         switches.ran_in_tf32(site, step.title)
-        error = f"TF32 moved the result of {step.title} by up to {shadow.gap(real, exact):.3g}"
-        error += f", where its largest value is {shadow.largest(exact):.3g}"
+        gap, size = shadow.gap(real, exact), shadow.largest(exact)
+        error = f"TF32 moved the result of {step.title} by up to {gap:.3g}"
+        error += f", where its largest value is {size:.3g}"
+        if gap > _GROSS * size:  # Its terms cancel, and their rounding errors do not.
+            self.observe(error, SUPPORT)
         if "tf32" not in site.seen:
             journal.reached(site, "tf32", error + _beside_float64(step, exact))
         for position in OPS[step.op.name]:
@@ -176,6 +184,12 @@ class Rounding(NamedTuple):
             self.observe(self.decisive, ALONE, "the outcome changes")
         elif isinstance(value, int):
             self.observe(f"TF32 changed a result to {value}", IF_ASSERTED)
+
+
+def _shift(image: Any, grid: Any, exact: Any) -> float:
+    """In pixels. A grid runs from -1 to 1, and has the image's last axis first."""
+    sizes = enumerate(reversed(image.shape[2:]))
+    return float(max(shadow.gap(grid[..., axis], exact[..., axis]) * size / 2 for axis, size in sizes))
 
 
 def beyond(value: float, exact: float, bound: float) -> str:
