@@ -14,10 +14,10 @@ _LOADER = (
 _OTHER = 'start it from `multiprocessing.get_context("spawn")`, or before anything touches CUDA'
 
 
-@rule("GPU603", "fork-after-cuda", Severity.ERROR, strict_only=True)
+@rule("GPU603", "fork-after-cuda", Severity.ERROR)
 def fork_after_cuda(facts: Facts) -> Iterator[Diagnostic]:
     reported: set[Span] = set()
-    for event in facts.of(ForkedAfterCuda):
+    for event in sorted(facts.of(ForkedAfterCuda), key=lambda one: -one.grade.evidence):
         if event.span in reported:
             continue
         reported.add(event.span)

@@ -55,10 +55,10 @@ _WORDING = {
 }
 
 
-@rule("GPU601", "wrong-gpu", Severity.ERROR, strict_only=True)
+@rule("GPU601", "wrong-gpu", Severity.ERROR)
 def wrong_gpu(facts: Facts) -> Iterator[Diagnostic]:
     reported: set[Span] = set()
-    for event in facts.of(WrongGpu):
+    for event in sorted(facts.of(WrongGpu), key=lambda one: -one.grade.evidence):
         # One wrong rank, or one late `set_device`, is one fault however much lands on the wrong GPU.
         fault = {event.span, event.other} if event.kind in ("global", "early") else {event.span}
         if reported.isdisjoint(fault):
@@ -69,6 +69,7 @@ def wrong_gpu(facts: Facts) -> Iterator[Diagnostic]:
 def _diagnostic(event: WrongGpu) -> Diagnostic:
     message, other, remedy = _WORDING[event.kind]
     related = [Label(event.use, "used here")] if event.use else []
+    related += [Label(event.saved_at, "saved from a GPU")] if event.saved_at else []
     related.append(Label(event.other, other))
     at = event.insertion
     insertion = (Label(Span(event.span.path, at, at), ', map_location="cpu"'),) if at else None

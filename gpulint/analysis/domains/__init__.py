@@ -85,8 +85,14 @@ def _ranks(entry: Set[str], file: Set[str]) -> bool:
 
 
 def _gpus(entry: Set[str], file: Set[str]) -> bool:
-    is_loaded_by_ranks = "checkpoint" in entry and "communication" in file
-    return "other_gpu" in entry or is_loaded_by_ranks or {"program", "top_level", "gpu"} <= entry
+    """A library's file answers for the GPUs that it names itself."""
+    if _any(entry, "job own_other_gpu") or ("checkpoint" in entry and "communication" in file):
+        return True
+    return "program" in entry and ("other_gpu" in entry or {"top_level", "gpu"} <= entry)
+
+
+def _forks(entry: Set[str], file: Set[str]) -> bool:
+    return "gpu" in entry and ("own_fork" in entry or {"fork", "program"} <= entry)
 
 
 def _half(entry: Set[str], file: Set[str]) -> bool:
@@ -108,9 +114,9 @@ FAMILIES = (
     Family("custom_ops", _ordering, ("ordering",)),
     Family("devices", _devices),
     Family("environment", _environment),
-    Family("forks", lambda entry, file: {"fork", "gpu"} <= entry, ("environment",), ("GPU603",)),
+    Family("forks", _forks, ("environment",)),
     Family("ranks", _ranks),
-    Family("gpus", _gpus, ("ranks",), ("GPU601",)),
+    Family("gpus", _gpus, ("ranks",)),
     Family("graphs", lambda entry, file: _any(entry, "capture replay")),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),

@@ -30,6 +30,8 @@ from gpulint.analysis.model.values import (
 from gpulint.analysis.torch import dataloader
 from gpulint.analysis.torch.arguments import insertion_point
 from gpulint.grades import PROVED, Evidence, Grade, latent
+from gpulint.index import Role
+from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -37,6 +39,7 @@ from gpulint.source.text import Span
 _METHOD = "start method"
 _FORKSERVER_FROM = (3, 14)
 _BY_DEFAULT = Grade(Evidence.CONTRACT, "on Linux, before Python 3.14")
+_UNLESS_CHOSEN = latent("on Linux, before Python 3.14, unless the program chooses another start method")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class _Workers(Fact):
     made_by: Call
     use: Use
     grade: Grade
+    via: tuple[Span, ...]
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Forks(Tracker):
         super().__init__(vm)
         self._imports: list[tuple[nodes.Import, Span]] = []
         self._defaults: dict[str, Value] = {}  # of the command line's options
+        self._spawns: set[Span] = set()  # calls whose children have `spawn` as their own default
 
     def imported(self, statement: nodes.Import, span: Span) -> None:
         if span.path == self.vm.facts.path and not self.vm.frame.function:
@@ -100,7 +105,12 @@ class Forks(Tracker):
         return result
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
-        """`start` on an object of the project's own subclass of `Process`."""
+        is_launch = isinstance(callee, External) and callee.name in knowledge.names(
+            "switches", "runners", "ranked"
+        )
+        if is_launch and literal(call.keywords.get("start_method")) != "fork":
+            self._spawns.add(call.span)
+        # `start` on an object of the project's own subclass of `Process`.
         owner = callee.owner if isinstance(callee, Opaque) else None
         process, name = (callee.receiver, callee.name) if isinstance(callee, Method) else owner or (None, "")
         if name == "start" and isinstance(process, Instance) and process.of:
@@ -144,7 +154,7 @@ class Forks(Tracker):
     def _fork(self, child: str, maker: Call, job: Callable[[], object], grade: Grade | None = None) -> None:
         grade = grade or self._forks(maker)
         if grade and (use := self.vm.tracker(Children).first_use(job)):
-            self._report(child, maker, use, grade)
+            self._report(child, maker, use, grade, self.vm.via())
 
     def _loader(self, call: Call, loader: External) -> Value:
         workers = call.get(5, "num_workers")
@@ -156,13 +166,10 @@ class Forks(Tracker):
         use = grade and self.vm.tracker(Children).first_use(lambda: self._work(loader, call))
         if not (grade and use):
             return loader
-        if not use.is_certain:
-            grade = latent("if the worker takes that branch")
-        elif not isinstance(workers, Constant):
-            grade = Grade(
-                Evidence.CONTRACT, "; ".join(filter(None, ("if there are workers", grade.assumption)))
-            )
-        return noted(loader, _Workers(call, use, grade))
+        if not isinstance(workers, Constant):
+            assumption = "; ".join(filter(None, ("if there are workers", grade.assumption)))
+            grade = Grade(min(grade.evidence, Evidence.CONTRACT), assumption)
+        return noted(loader, _Workers(call, use, grade, self.vm.via()))
 
     def _work(self, loader: External, call: Call) -> None:
         if start := call.keywords.get("worker_init_fn"):
@@ -171,12 +178,12 @@ class Forks(Tracker):
 
     def iterated(self, source: Value, element: Value, span: Span) -> Value:
         if note := source.note(_Workers):
-            self._report("DataLoader worker", note.made_by, note.use, note.grade)
+            self._report("DataLoader worker", note.made_by, note.use, note.grade, note.via)
         return element
 
     def escaped(self, call: Call) -> None:
         for note in filter(None, (one.note(_Workers) for one in call.values())):
-            self._report("DataLoader worker", note.made_by, note.use, note.grade)
+            self._report("DataLoader worker", note.made_by, note.use, note.grade, note.via)
 
     def _forks(self, maker: Call) -> Grade | None:
         """How sure it is that a call starts its children by forking."""
@@ -191,13 +198,26 @@ class Forks(Tracker):
         if not is_none(context) or chosen:
             name = chosen.name if chosen and is_none(context) else literal(context)
             return PROVED if name == "fork" else None
-        return _BY_DEFAULT if self._forks_by_default else None
+        if not self._forks_by_default or not self._spawns.isdisjoint(self.vm.via()):
+            return None
+        return _BY_DEFAULT if self._sees_whole_program() else _UNLESS_CHOSEN
 
     @cached_property
     def _forks_by_default(self) -> bool:
-        index, path = self.vm.index, self.vm.facts.path
-        is_set = index.may_run_beside(path, ".set_start_method")
+        index = self.vm.index
+        is_set = index.may_run_beside(self.vm.facts.path, table("ranks")["forks"]["choosers"])
         return not is_set and index.oldest_python() < _FORKSERVER_FROM
+
+    def _sees_whole_program(self) -> bool:
+        """Whether no caller, and no module that was not found, can have chosen another start method."""
+        index, path, row = self.vm.index, self.vm.facts.path, table("ranks")["forks"]
+        if index.role(path) is not Role.PROGRAM:
+            return False
+        if index.users_anywhere(row["choosers"]) and any(
+            map(index.lost_imports, (path, *index.imported(path)))
+        ):
+            return False
+        return self.vm.is_script_run or not index.may_run_beside(path, row["spawners"])
 
     def _started(self) -> Reached | None:
         reached: Reached | None = self.vm.tracker(Startup).cells.get("driver")
@@ -216,14 +236,13 @@ class Forks(Tracker):
         vm.guards = guards
         return reached
 
-    def _report(self, child: str, maker: Call, use: Use, grade: Grade) -> None:
+    def _report(self, child: str, maker: Call, use: Use, grade: Grade, via: tuple[Span, ...]) -> None:
         reached = self._started()
         is_own = reached is not None and (reached.span == use.span or maker.span in reached.via)
         reached = reached if reached and not is_own else self._started_by_imports()
         if reached:
-            event = ForkedAfterCuda(
-                child, maker.span, use.span, reached.span, reached.via, self.vm.via(), grade
-            )
+            grade = grade if use.is_certain else latent("if the child takes that branch")
+            event = ForkedAfterCuda(child, maker.span, use.span, reached.span, reached.via, via, grade)
             is_open = child.startswith("DataLoader") and "multiprocessing_context" not in maker.keywords
             self.vm.facts.add(replace(event, insertion=insertion_point(self.vm, maker) if is_open else None))
 

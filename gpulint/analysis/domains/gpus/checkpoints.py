@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gpulint.analysis.domains.gpus.crowding import Crowding, may_be_several
 from gpulint.analysis.domains.gpus.events import WrongGpu
+from gpulint.analysis.domains.gpus.saves import Part, Save, Saves, file_name
 from gpulint.analysis.domains.ranks.identity import rank_in
 from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.strings import text_pattern
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
+    UNKNOWN,
     Call,
     External,
     Fact,
     Value,
-    accelerator_among,
     is_none,
     leaves,
     literal,
     noted,
 )
 from gpulint.analysis.torch.arguments import insertion_point
-from gpulint.grades import Evidence, Grade
-from gpulint.index import TOP_LEVEL
+from gpulint.grades import PROVED, Evidence, Grade
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -39,42 +40,51 @@ class _Job(Fact):
     guards: frozenset[Guard]
 
 
-@dataclass(frozen=True)
-class _Loaded(Fact):
-    """On what was loaded with no `map_location`, and on its parts."""
+@dataclass(eq=False)
+class _Load:
+    """A load with no `map_location`, and what the program then does with the content."""
 
     event: WrongGpu
+    file: Value | None
+    keys: set[object] = field(default_factory=set)
+    parts: set[Part] = field(default_factory=set)  # that are restored whole
+    is_restored: bool = False
+
+
+@dataclass(frozen=True)
+class _Loaded(Fact):
+    load: _Load
+    key: object = None  # of the entry that the value comes from
 
 
 class Checkpoints(Tracker):
-    """A file is known for a checkpoint by `load_state_dict`, or by the name under which one was saved."""
+    """A file is the program's own if it has the name of one that is saved, or is read as one is written."""
 
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._loads: list[tuple[Value | None, WrongGpu]] = []
-        self._saved: list[Value | None] = []
-        self._restored: set[WrongGpu] = set()
+        self._loads: list[_Load] = []
 
     def called(self, call: Call, result: Value) -> Value:
-        name = call.name
+        name, receiver = call.name, call.receiver
         if name in knowledge.names("ranks", "gpus", "jobs") and may_be_several(self.vm, call):
             self.remember(_JOB, _Job(call.span, self.vm.guards))
         elif name == "torch.load" and _JOB in self.cells:
             return self._load(call, self.cells[_JOB], result)
-        elif name == "torch.save" and self._saves_state(call):
-            self._saved.append(call.get(1, "f"))
-        elif name.endswith(".load_state_dict"):
-            parts = (leaf for one in call.values() for leaf in leaves(one))
-            self._restored.update(note.event for one in parts if (note := one.note(_Loaded)))
-        elif isinstance(call.receiver, External) and (loaded := call.receiver.note(_Loaded)):
-            return noted(result, loaded) if name.endswith((".get", ".pop", ".items", ".values")) else result
+        elif name.endswith(".load_state_dict") and receiver:
+            self._restore(call, self.vm.tracker(Saves).model_of(receiver))
+        elif isinstance(receiver, External) and name.endswith((".get", ".pop", ".items", ".values")):
+            return _entry(receiver, call.get(0), result)
         return result
 
-    def _saves_state(self, call: Call) -> bool:
-        if call.node and self.vm.uses(call.node, ".cpu"):
-            return False
-        is_placed = accelerator_among(call.arguments[:1]).is_given
-        return is_placed or (call.node is not None and self.vm.uses(call.node, ".state_dict"))
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        return _entry(operands[0], operands[1], result) if operator == "[]" else result
+
+    def _restore(self, call: Call, model: Value) -> None:
+        is_partial = literal(call.get(1, "strict")) is False  # as of weights that were trained elsewhere
+        for note in filter(None, (leaf.note(_Loaded) for one in call.values() for leaf in leaves(one))):
+            note.load.is_restored = True
+            if not is_partial:
+                note.load.parts.add((note.key, model))
 
     def _load(self, call: Call, job: _Job, result: Value) -> Value:
         vm, where, file = self.vm, call.get(1, "map_location"), call.get(0, "f")
@@ -86,28 +96,52 @@ class Checkpoints(Tracker):
         branches = [one for one in vm.enclosing(call.span) if isinstance(one, nodes.If) and one.otherwise]
         if branches and vm.uses(branches[-1], "map_location="):
             return result  # the other arm is the one for a process with a GPU of its own
-        evidence = Evidence.CONTRACT if self._may_be_own(literal(file)) else Evidence.LATENT
-        grade = Grade(evidence, "if it was saved from a GPU, and the job has several processes")
         insertion = insertion_point(vm, call) if where is None else None
-        event = WrongGpu("load", call.span, job.span, None, vm.via(), grade, insertion=insertion)
-        self._loads.append((file, event))
-        return noted(result, _Loaded(event))
-
-    def _may_be_own(self, name: object) -> bool:
-        """Whether the project may have saved a file from a GPU. Downloaded weights are mostly for the CPU."""
-        index, path = self.vm.index, self.vm.facts.path
-        savers = index.users_anywhere("torch.save")
-        if any(one.path == path and one.name in index.users(path, ".cpu;") for one in savers):
-            return False
-        if not isinstance(name, str):
-            return bool(savers)
-        frame = self.vm.frame
-        loader = frame.scope.path, frame.function.node.definition if frame.function else TOP_LEVEL
-        return any(one != loader and one.name in index.users(one.path, f'"{name}') for one in savers)
+        event = WrongGpu("load", call.span, job.span, None, vm.via(), insertion=insertion)
+        self._loads.append(_Load(event, file))
+        return noted(result, _Loaded(self._loads[-1]))
 
     def finished(self) -> None:
-        for file, event in self._loads:
-            if any(one is file or (literal(file) and literal(one) == literal(file)) for one in self._saved):
-                self.vm.facts.add(replace(event, grade=event.grade._replace(evidence=Evidence.CONTRACT)))
-            elif event in self._restored:
-                self.vm.facts.add(event)
+        saves = self.vm.tracker(Saves).from_gpu
+        for load in self._loads:
+            name = file_name(load.file)
+            named = [one for one in saves if one.file is load.file or (name and file_name(one.file) == name)]
+            alike = [one for one in saves if _is_read_as_written(load, one)]
+            if named or alike:
+                grade = PROVED if named else Grade(Evidence.CONTRACT, "if the program saved it")
+                self.vm.facts.add(replace(load.event, saved_at=(named or alike)[0].span, grade=grade))
+            elif load.is_restored:
+                is_own = name and self._is_saved_elsewhere(f'"{name} "{text_pattern(load.file or UNKNOWN)}')
+                evidence = Evidence.CONTRACT if is_own else Evidence.LATENT
+                self.vm.facts.add(replace(load.event, grade=Grade(evidence, "if it was saved from a GPU")))
+
+    def _is_saved_elsewhere(self, strings: str) -> bool:
+        """Whether all that saves a model under the name is in other files, which use a GPU and no CPU."""
+        index = self.vm.index
+        savers = {
+            one.path
+            for one in index.users_anywhere("torch.save")
+            if all(one.name in index.users(one.path, words) for words in (strings, ".state_dict"))
+        }
+        return bool(savers) and all(
+            path != self.vm.facts.path
+            and index.users(path, '.cuda "cuda* device_ids=')
+            and not index.users(path, '.cpu "cpu')
+            for path in savers
+        )
+
+
+def _entry(owner: Value, key: Value | None, result: Value) -> Value:
+    if not (loaded := owner.note(_Loaded)):
+        return result
+    if loaded.key is None and isinstance(literal(key), str):
+        loaded.load.keys.add(literal(key))
+        loaded = _Loaded(loaded.load, literal(key))
+    return noted(result, loaded)
+
+
+def _is_read_as_written(load: _Load, save: Save) -> bool:
+    """One model's weights alone may as well be downloaded, if the source gives the file another name."""
+    if not load.keys <= save.keys:
+        return False
+    return len(load.keys) > 1 or (not load.parts.isdisjoint(save.parts) and not file_name(load.file))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from gpulint.analysis.domains.gpus.choices import Choices, Gpu, Kind, is_selection
 from gpulint.analysis.domains.gpus.events import WrongGpu
@@ -35,7 +37,6 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _GROUP = "group"
-_SEVERAL_NODES = Grade(Evidence.CONTRACT, "if the job has several nodes")
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,9 @@ class Crowding(Tracker):
         if gpu.rank:
             self._own_gpu = self._own_gpu or gpu.span
             if gpu.rank.values == JOB["rank"] and not gpu.rank.is_guess and not self._has_one_node:
-                self.vm.facts.add(WrongGpu("global", gpu.span, gpu.rank.span, grade=_SEVERAL_NODES))
+                evidence = Evidence.CONTRACT if self._has_several_nodes else Evidence.LATENT
+                grade = Grade(evidence, "if the job has several nodes")
+                self.vm.facts.add(WrongGpu("global", gpu.span, gpu.rank.span, grade=grade))
         elif gpu.is_resolved and selected and selected.kind is Kind.RANK and gpu.span is not call.span:
             if not any(one.on_demand and one.in_setup for one in self.vm.frame.stack()):
                 self.vm.facts.add(WrongGpu("early", gpu.span, selected.span, call.span, self.vm.via()))
@@ -195,6 +198,15 @@ class Crowding(Tracker):
         starters = {path, *(one.path for one in index.users_anywhere(".init_process_group"))}
         words = table("ranks")["gpus"]["one_node"]
         return index.role(path) is Role.TEST or any(index.users(one, words) for one in starters)
+
+    @cached_property
+    def _has_several_nodes(self) -> bool:
+        """Whether a script launches the program on several, or it tells nodes or local ranks apart itself."""
+        index, path, row = self.vm.index, self.vm.facts.path, table("ranks")["nodes"]
+        programs = "|".join(re.escape(Path(one).stem) for one in index.entry_points(path))
+        scripts = self.vm.project.mentioning(row["options"], *row["scripts"].split()).values()
+        is_launched = any(re.search(rf"\b({programs})\b", one) for one in scripts)
+        return is_launched or index.may_run_beside(path, row["signs"])
 
 
 def may_be_several(vm: Machine, start: Call) -> bool:

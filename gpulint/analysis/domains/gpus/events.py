@@ -20,4 +20,5 @@ class WrongGpu:
     via: tuple[Span, ...] = ()
     grade: Grade = PROVED
     gpus: tuple[str, str] = ("", "")  # how a message names the two
+    saved_at: Span | None = None  # where a checkpoint is written from a GPU
     insertion: int | None = None  # the offset at which `, map_location=…` can be added

@@ -71,6 +71,11 @@ class Collectives(Tracker):
         self._calling: set[Value] = set()
 
     def _reach(self, kind: str, name: str, span: Span, grade: Grade = PROVED, of: Fact | None = None) -> None:
+        passed = self.vm.tests_passed() if _EVALUATING in self.cells else ()
+        if any(
+            holds and isinstance(test, nodes.Attribute) and test.name == "training" for test, holds in passed
+        ):
+            return
         guards = of.guards if isinstance(of, _Wrapped) else frozenset()
         self.vm.tracker(Divergence).reach(
             table("ranks")["same_as"].get(kind, kind), name, span, grade, guards

@@ -11,6 +11,7 @@ from typing import Any
 
 from gpulint.analysis.domains.ranks.notes import JOB, RANKS, PerRank, column, without
 from gpulint.analysis.model import names
+from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     Call,
@@ -50,6 +51,15 @@ class HasRank(Fact):
 
 
 class Identity(Tracker):
+    def __init__(self, vm: Machine) -> None:
+        super().__init__(vm)
+        self._launches: set[Span] = set()
+
+    def intercept(self, callee: Value, call: Call) -> Value | None:
+        if isinstance(callee, External) and callee.name in knowledge.names("switches", "runners", "ranked"):
+            self._launches.add(call.span)
+        return None
+
     def called(self, call: Call, result: Value) -> Value:
         name, first = call.name, call.get(0)
         if values := column("calls", name):
@@ -116,13 +126,16 @@ class Identity(Tracker):
 
     def function_entered(self, function: Function, call: Call) -> None:
         vm, node = self.vm, function.node
-        if call.node or function.owner or not node.parameters or node.name != node.definition:
+        if function.owner or not node.parameters or node.name != node.definition:
             return
-        callers = vm.index.callers(function.scope.path, node.definition)
-        spawners = knowledge.names("ranks", "launch", "spawners")
-        if any(one.passed_as in spawners or one.passed_as == "fn" for one in callers if self._spawns(one)):
+        if call.span in self._launches if call.node else self._is_spawned(function):
             first = node.parameters[0]
             names.bind(vm, first.name, Scalar(notes=(PerRank(JOB["local_rank"], vm.span(first)),)))
+
+    def _is_spawned(self, function: Function) -> bool:
+        callers = self.vm.index.callers(function.scope.path, function.node.definition)
+        spawners = knowledge.names("ranks", "launch", "spawners")
+        return any(one.passed_as in spawners or one.passed_as == "fn" for one in callers if self._spawns(one))
 
     def _spawns(self, caller: Caller) -> bool:
         symbol = caller.symbol
