@@ -64,11 +64,15 @@ class Checkpoints(Tracker):
         super().__init__(vm)
         self._loads: list[_Load] = []
 
+    @property
+    def is_in_a_job(self) -> bool:
+        return _JOB in self.cells
+
     def called(self, call: Call, result: Value) -> Value:
         name, receiver = call.name, call.receiver
         if name in knowledge.names("ranks", "gpus", "jobs") and may_be_several(self.vm, call):
             self.remember(_JOB, _Job(call.span, self.vm.guards))
-        elif name == "torch.load" and _JOB in self.cells:
+        elif name == "torch.load" and self.is_in_a_job:
             return self._load(call, self.cells[_JOB], result)
         elif name.endswith(".load_state_dict") and receiver:
             self._restore(call, self.vm.tracker(Saves).model_of(receiver))

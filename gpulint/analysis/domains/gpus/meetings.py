@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import combinations
 
+from gpulint.analysis.domains.gpus.checkpoints import Checkpoints
 from gpulint.analysis.domains.gpus.choices import Choices, Gpu, Kind
 from gpulint.analysis.domains.gpus.events import WrongGpu
 from gpulint.analysis.domains.gpus.replicas import Replicas
@@ -11,7 +12,7 @@ from gpulint.analysis.model.names import decorators_of
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, Fact, Function, Value, noted
-from gpulint.grades import PROVED, Evidence, Grade
+from gpulint.grades import PROVED, Evidence, Grade, latent
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.text import Span
 
@@ -68,8 +69,9 @@ class Meetings(Tracker):
             return PROVED if blamed.index != other.index else None
         if blamed.kind in (Kind.INDEXED, Kind.RANK):
             return None
-        if other.kind is Kind.RANK:
-            return PROVED
+        if other.rank:
+            is_one_of_several = not other.rank.is_guess or self.vm.tracker(Checkpoints).is_in_a_job
+            return PROVED if is_one_of_several else latent("if several processes run it")
         return Grade(Evidence.CONTRACT, f"unless the index is {blamed.index}")
 
     def _report(self, kind: str, span: Span, blamed: Gpu, other: Gpu, use: Span | None, grade: Grade) -> None:

@@ -18,6 +18,7 @@ from gpulint.analysis.model.values import (
     Scalar,
     Tensor,
     Value,
+    accelerator_among,
     is_none,
     leaves,
     literal,
@@ -89,6 +90,9 @@ class Saves(Tracker):
                 self._move(call.receiver, result, _is_given(result))
             else:
                 self._models[result] = self.model_of(call.receiver)
+        elif name.startswith("torch.optim.") and "(" not in name and first and "lr_scheduler" not in name:
+            is_on_gpu = accelerator_among([first]).is_given  # its state is where the parameters are
+            self.remember(result, _Moved(is_on_gpu))
         elif last == "unwrap_model" and first:
             self._models[result] = self.model_of(first)
         elif last == "state_dict" and call.receiver:
