@@ -183,7 +183,7 @@ class Crowding(Tracker):
 
     def is_for_all(self, span: Span) -> bool:
         """Whether every process runs this, and sees the same GPUs."""
-        return not self.vm.tracker(Divergence).is_for_some_ranks(span) and not self._hides_gpus
+        return not self.vm.tracker(Divergence).may_be_for_some_ranks(span) and not self._hides_gpus
 
     @cached_property
     def _hides_gpus(self) -> bool:

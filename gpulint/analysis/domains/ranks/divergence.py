@@ -39,6 +39,7 @@ from gpulint.analysis.model.values import (
     noted,
 )
 from gpulint.grades import PROVED, Grade, latent
+from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes, syntax
 from gpulint.source.text import Span
@@ -93,10 +94,16 @@ class Divergence(Tracker):
         tests = (self._tests[frame] for frame in self.vm.frame.stack() if frame in self._tests)
         return any(_parts(one) for each in tests for one in each.seen.values())
 
-    def is_for_some_ranks(self, span: Span) -> bool:
-        """Whether the rank keeps any process from the present place."""
-        gates = self._all_gates(span)
-        return gates is None or any(one.ranks is not None for one in gates)
+    def may_be_for_some_ranks(self, span: Span) -> bool:
+        """Whether the rank keeps any process from the present place, or a test that was not followed may."""
+        vm, gates = self.vm, self._all_gates(span)
+        if gates is None or any(one.ranks is not None for one in gates) or vm.steps > vm.step_limit:
+            return True
+        return any(
+            vm.uses(test, table("effects")["effects"]["rank"] + " .rank")
+            and all(one.outcome(test) is None for one in self._tests.values())
+            for test, _ in vm.tests_passed()
+        )
 
     def _all_gates(self, span: Span) -> list[Gate] | None:
         found: list[Gate] = []
