@@ -86,13 +86,13 @@ def _ranks(entry: Set[str], file: Set[str]) -> bool:
 
 def _gpus(entry: Set[str], file: Set[str]) -> bool:
     """A library's file answers for the GPUs that it names itself."""
-    if _any(entry, "job own_other_gpu") or ("checkpoint" in entry and "communication" in file):
+    if _any(entry, "job own:other_gpu") or ("checkpoint" in entry and "communication" in file):
         return True
     return "program" in entry and ("other_gpu" in entry or {"top_level", "gpu"} <= entry)
 
 
 def _forks(entry: Set[str], file: Set[str]) -> bool:
-    return "gpu" in entry and ("own_fork" in entry or {"fork", "program"} <= entry)
+    return "gpu" in entry and ("own:fork" in entry or {"fork", "program"} <= entry)
 
 
 def _half(entry: Set[str], file: Set[str]) -> bool:
