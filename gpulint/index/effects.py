@@ -14,7 +14,7 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import Names
 
 _NEEDS_DEVICE = 1  # it makes a host tensor unless its caller gives it a device
-_NEAR = 3  # calls
+_NEAR = 2  # calls
 
 
 class Effects:

@@ -1,5 +1,6 @@
 """The query layer: what it records, what it forgets, and its text search."""
 
+import random
 import re
 
 import libcst
@@ -8,6 +9,7 @@ import pytest
 from gpulint.source.project import Project
 from gpulint.source.python.modules import lowered
 from gpulint.source.search import matches
+from gpulint.source.words import WordSearch
 
 
 def length(project, path):
@@ -73,3 +75,23 @@ def test_the_copy_that_setuptools_builds_is_not_part_of_the_project(tmp_path):
         str(tmp_path / "build/tool.py"),
         str(tmp_path / "lib/a.py"),
     )
+
+
+def test_a_word_search_answers_as_a_plain_scan_does_however_often_it_is_asked():
+    draw = random.Random(0)
+    words = ["load", "loader", "unload", "forward", "step", "stepper", "naïve", "x"]
+    contents = {
+        f"{number:02}.py": "".join(draw.choice(words) + draw.choice(" ._(\n") for _ in range(6)).encode()
+        for number in range(40)
+    }
+    search = WordSearch(dict(contents))
+    needles = [
+        before + word + after for word in words[:6] for before in ("", ".", " ", "_") for after in " ._(\n"
+    ]
+    for edit in range(3):
+        for needle in (*needles, "oade", "tep", "absent"):
+            assert search.files_with(needle) == tuple(
+                one for one in contents if needle.encode() in contents[one]
+            )
+        contents[f"0{edit}.py"] = b"absent.stepper(loader)"
+        search.replace(f"0{edit}.py", contents[f"0{edit}.py"])

@@ -132,3 +132,24 @@ def test_only_nominated_files_are_parsed(indexed, monkeypatch):
     monkeypatch.setattr(records, "record_of", lambda text: parsed.append(text) or record_of(text))
     assert len(index.callers(at("a.py"), "ramp")) == 1
     assert len(parsed) == 2
+
+
+def test_effects_say_whether_they_are_the_files_own_or_near(indexed):
+    index = indexed(
+        {
+            "core.py": "import torch\ndef one(): torch.cuda.Stream()\ndef two(): one()\ndef three(): two()",
+            "a.py": """
+                import core, torch
+                def direct(): torch.cuda.Stream()
+                def through_own(): direct()
+                def near(): core.two()
+                def far(): core.three()
+            """,
+        }
+    )
+    effects = {
+        name: {one for one in each if one.endswith("stream")}
+        for name, each in index.effects_in(at("a.py")).items()
+    }
+    assert effects["direct"] == effects["through_own"] == {"stream", "own:stream", "near:stream"}
+    assert (effects["near"], effects["far"]) == ({"stream", "near:stream"}, {"stream"})

@@ -44,7 +44,10 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_STEPS_TO_SHARE, _FEWEST_STEPS = 600_000, 3_000
+_STEPS_TO_SHARE, _FEWEST_STEPS = 400_000, 3_000
+_PROGRAM_FACTOR = (
+    4  # a function of a program may be all of it, and so has this many times the steps of another
+)
 _HOST_EFFECTS = frozenset({"host_tensor", "host_library", "host_read"})
 Plan = dict[str, tuple[type[Tracker], ...]]  # the trackers that each definition needs
 Write = tuple[Cells, str, Value]
@@ -67,7 +70,9 @@ def run(vm: Interpreter, plan: Plan | None = None) -> None:
         planned = [one for one in planned if isinstance(one, Class) or not contracts.is_preset(vm, one)]
     count = 1 + sum(len(one.scope.bindings) if isinstance(one, Class) else 1 for one in planned)
     # Shared out evenly, so that the order of the definitions does not matter.
-    vm.entry_budget = max(min(_STEPS_TO_SHARE // count, vm.entry_budget), _FEWEST_STEPS)
+    share = min(_STEPS_TO_SHARE // count, vm.entry_budget)
+    is_program = not plan or vm.index.role(vm.facts.path) is Role.PROGRAM
+    vm.entry_budget = max(share if is_program else share // _PROGRAM_FACTOR, _FEWEST_STEPS)
     # What a program's own job has just run is tried with other arguments only for the sake of its devices.
     already_run = set(vm.entered) if plan and vm.entered and vm.index.runs_a_job(vm.facts.path) else set()
     for definition in planned:

@@ -1,0 +1,60 @@
+"""What is still found, and what is not guessed, where a call into another file uses up its steps."""
+
+from textwrap import dedent
+
+import pytest
+
+from gpulint import check
+
+SPEND = "; ".join(["x = [x, x]"] * 1000)
+HELPERS = f"""
+import contextlib
+import numpy as np
+
+def scores(names):
+    return np.zeros((len(names), 2))
+
+def evaluate(names, x=0):
+    {SPEND}
+    return scores(names).mean(1)
+
+@contextlib.contextmanager
+def prepared(x=0):
+    {SPEND}
+    yield
+
+def apply(callback, value, x=0):
+    {SPEND}
+    return callback(value)
+
+def positions(count):
+    import torch
+    return torch.arange(count)
+"""
+
+
+@pytest.fixture
+def codes(tmp_path):
+    def run(step):
+        (tmp_path / "helpers.py").write_text(HELPERS)
+        head = (
+            "import helpers, numpy as np, torch\nclass Model(torch.nn.Module):\n    def forward(self, x):\n"
+        )
+        (tmp_path / "model.py").write_text(
+            head + "".join(f"        {one}\n" for one in dedent(step).splitlines())
+        )
+        return [finding.code for finding in check(tmp_path / "model.py", isolated=True)]
+
+    return run
+
+
+def test_an_array_from_a_call_that_was_cut_short_is_not_taken_for_a_tensor(codes):
+    assert codes("return np.array([helpers.evaluate(x.float()).sum(dim=0)])") == []
+
+
+def test_the_body_of_a_costly_context_manager_has_its_own_steps(codes):
+    assert codes("with helpers.prepared():\n    return x + helpers.positions(3)") == ["GPU101"]
+
+
+def test_a_callback_from_a_costly_helper_has_its_own_steps(codes):
+    assert codes("return x + helpers.apply(lambda count: helpers.positions(count), 3)") == ["GPU101"]
