@@ -23,7 +23,7 @@ Progress = Callable[[int, int], None]  # files done, and files to do
 Task = tuple[str, Target]
 
 # Lowered code takes up to 25 times the room of its text.
-_HELD_CHARACTERS = 20_000_000
+_HELD_CHARACTERS = 10_000_000
 
 
 class Examiner:
@@ -34,7 +34,7 @@ class Examiner:
         self._overlays = overlays
         self._projects: dict[str, Project] = {}
         self._by_folder: dict[str, Project] = {}
-        self._last_used: Project | None = None
+        self._last_group: tuple[str, bool] | None = None
 
     def project(self, path: str) -> Project:
         folder = os.path.dirname(path)
@@ -80,7 +80,7 @@ class Examiner:
 
         path, target = task
         project, rules = self.project(path), list(all_rules().values())
-        self._make_room_for(project)
+        self._make_room_for(path)
         with project.recording() as reads:
             outcome = with_deep_stack(lambda: examine(path, project, target, rules))
         # The file's own text comes first, being the likeliest to have changed.
@@ -107,7 +107,7 @@ class Examiner:
     def _fresh(self, tasks: list[Task]) -> Generator[tuple[Task, Result], None, None]:
         # Largest first, so workers end together. One alone goes by folder, as neighbours share imports.
         alone = self._options.jobs == 1
-        tasks.sort(key=lambda task: (self.project(task[0]).root, 0 if alone else -_size(task[0]), task[0]))
+        tasks.sort(key=lambda task: (*self._group(task[0]), 0 if alone else -_size(task[0]), task[0]))
         if alone and not self._options.isolate_crashes:
             yield from ((task, self.examine(task)) for task in tasks)
             return
@@ -119,11 +119,14 @@ class Examiner:
         work = Examiner(self._options._replace(overrides=()), self._overlays).examine
         yield from run_in_workers(work, tasks, self._options.jobs, _crashed)
 
-    def _make_room_for(self, project: Project) -> None:
-        """Files come project by project, so only one needs its texts; but not from an editor."""
-        if self._last_used and self._last_used is not project and self._options.folders is None:
-            self._last_used.release_all()
-        self._last_used = project
+    def _group(self, path: str) -> tuple[str, bool]:
+        return self.project(path).root, path.endswith(NATIVE_SUFFIXES)
+
+    def _make_room_for(self, path: str) -> None:
+        """Files come by project and language, so only one group needs its code; but not from an editor."""
+        last, self._last_group = self._last_group, self._group(path)
+        if last and last != self._last_group and self._options.folders is None:
+            self._projects[last[0]].release_all()
 
     def _store(self, root: str) -> Store | None:
         folder = self._options.cache_folder or os.environ.get("GPULINT_CACHE_DIR")

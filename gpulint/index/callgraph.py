@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from sys import intern
 from typing import NamedTuple
 
 from gpulint.index.modules import Modules, Symbol, record_in
@@ -98,7 +99,9 @@ def _references_by_name(project: Project, path: str) -> dict[str, list[tuple[Sym
     found: dict[str, list[tuple[Symbol, Reference]]] = {}
     for name, definition in project.derived(record_in, path).definitions.items():
         bases = (Reference(base, _INHERITS, "", 0) for base in definition.bases if definition.kind == "class")
+        user = Symbol(path, name)
         for reference in (*definition.references, *bases):
+            use = user, reference
             for part in filter(None, reference.name.split(".")):
-                found.setdefault(part, []).append((Symbol(path, name), reference))
+                found.setdefault(intern(part), []).append(use)
     return found

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from sys import intern
 from typing import NamedTuple
 
 from gpulint.index import records
@@ -20,6 +21,7 @@ from gpulint.source.text import NOTEBOOK_SUFFIX
 
 SUFFIXES = (".py", NOTEBOOK_SUFFIX)
 _BUILTINS = frozenset(dir(builtins))
+_FILES_WITH_FEATURES = 200  # that are kept; they take more room than the records
 _SEARCHES = 40  # for importers; after these, it is cheaper to know the words of every file's imports
 
 
@@ -56,7 +58,7 @@ class Modules(Lasting):
         self.resolver = cache(lambda path: imports.Resolver(project, path, source_roots))
         self._locate = cache(self._location)
         self._methods = cache(self._methods_by_class)
-        self._imported_words: dict[str, set[str]] = {}
+        self._imported_words: dict[str, frozenset[str]] = {}
         self._listed = cache(lambda: frozenset(project.files(*SUFFIXES)))
 
     def outlasts(self, edited: set[str]) -> bool:
@@ -78,6 +80,8 @@ class Modules(Lasting):
         return self._records[path]
 
     def features(self, symbol: Symbol) -> frozenset[str]:
+        if symbol.path not in self._features_by_file and len(self._features_by_file) >= _FILES_WITH_FEATURES:
+            del self._features_by_file[next(iter(self._features_by_file))]
         known = self._features_by_file.setdefault(symbol.path, {})
         if symbol.name not in known:
             known[symbol.name] = self._features(symbol)
@@ -108,9 +112,11 @@ class Modules(Lasting):
         candidates = (file for file in files if stem in self._words(file))
         return tuple(file for file in candidates if path in self.imported(file))
 
-    def _words(self, path: str) -> set[str]:
+    def _words(self, path: str) -> frozenset[str]:
         if path not in self._imported_words:
-            self._imported_words[path] = imported_words(self.project.text_or_empty(path))
+            self._imported_words[path] = frozenset(
+                map(intern, imported_words(self.project.text_or_empty(path)))
+            )
         return self._imported_words[path]
 
     def _resolve(self, path: str, dotted: str) -> tuple[Symbol, ...]:
@@ -196,7 +202,7 @@ class Modules(Lasting):
         outside = {
             one.name for name in written if name for one in self.resolve(symbol.path, name) if not one.path
         }
-        return frozenset(definition.features | outside | {name[name.rfind(".") :] for name in outside})
+        return frozenset((*definition.features, *outside, *(name[name.rfind(".") :] for name in outside)))
 
 
 def record_in(project: Project, path: str) -> Record:
@@ -208,7 +214,7 @@ def record_in(project: Project, path: str) -> Record:
         return records.from_plain(project.store.load(key, content))
     record = records.record_of(project.text_or_empty(path))
     if project.store.writes:
-        project.store.save(key, records.to_plain(record), content)
+        project.store.save(key, record, content)
     return record
 
 

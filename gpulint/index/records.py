@@ -7,8 +7,9 @@ docstring or name of a local variable, so none of those can become evidence.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from sys import intern
+from typing import Any, NamedTuple, cast
 
 from gpulint.source.python.features import LOOP, keyword_features, string_feature
 from gpulint.source.python.parse import python_tree
@@ -46,7 +47,9 @@ class Definition(NamedTuple):
 
     kind: str  # "function", "class", "variable" or "code"
     references: list[Reference]
-    features: set[str]  # see `source.python.features`; but a name that starts at a global is a reference
+    features: Collection[
+        str
+    ]  # see `source.python.features`; but a name that starts at a global is a reference
     bases: list[str]  # of a class; or what a variable is another name for
 
 
@@ -62,28 +65,27 @@ def record_of(text: str) -> Record:
     record = Record({}, {}, [], tree is not None)
     builder = _Builder(record)
     builder.body(tree.body if tree else [], builder.define(TOP_LEVEL, "code"))
-    for definition in record.definitions.values():
+    for name, definition in record.definitions.items():
         first: dict[tuple[str, int, str], Reference] = {}
         for reference in sorted(definition.references, key=lambda one: one.row):
             first.setdefault(reference[:3], reference)
-        definition.references[:] = first.values()
+        record.definitions[name] = _compact(definition.kind, first.values(), *definition[2:])
     return record
 
 
-def to_plain(record: Record) -> list[Any]:
-    definitions = {
-        name: [*one[:2], sorted(one.features), one.bases] for name, one in record.definitions.items()
-    }
-    return [definitions, *record[1:]]
+def _compact(kind: str, references: Iterable[Any], features: Iterable[str], bases: list[str]) -> Definition:
+    """A large project's records stay in memory, and most of their words are common."""
+    shared = [
+        tuple.__new__(Reference, (intern(name), flags, intern(passed_as), row))
+        for name, flags, passed_as, row in references
+    ]
+    return Definition(intern(kind), shared, tuple(map(intern, sorted(features))), bases)
 
 
 def from_plain(plain: list[Any]) -> Record:
     definitions, names, imports, is_parsed = plain
     return Record(
-        {
-            name: Definition(kind, list(map(Reference._make, references)), set(features), bases)
-            for name, (kind, references, features, bases) in definitions.items()
-        },
+        {name: _compact(*fields) for name, fields in definitions.items()},
         {name: list(map(Import._make, bound)) for name, bound in names.items()},
         list(map(Import._make, imports)),
         is_parsed,
@@ -162,7 +164,8 @@ class _Walk:
     """Collects the references and features of some code. It keeps its own stack, as code may nest deeply."""
 
     def __init__(self, record: Record, definition: Definition) -> None:
-        self._record, self._definition, self._features = record, definition, definition.features
+        self._record, self._definition = record, definition
+        self._features = cast(set[str], definition.features)  # until the record is complete
         self._found: list[tuple[str, int, str, int, tuple[ast.AST, ...]]] = []
         self._locals: set[str] = set()
         self._globals: set[str] = set()

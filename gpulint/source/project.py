@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import time
 from abc import ABC, abstractmethod
@@ -26,6 +27,7 @@ Overlays = Mapping[str, bytes | None]  # in place of what is on disk; `None` tak
 INDEX_QUERY = "index"  # its answers come from `gpulint.index`, which also confirms them
 _INDEXED = (".py", NOTEBOOK_SUFFIX, *CONFIGURATION_SUFFIXES)
 _ROOT_MARKERS = ("pyproject.toml", "setup.py", "gpulint.toml", ".git")
+_WORTH_A_COLLECTION = 5_000_000  # characters
 _QUERIES = ("is_file", "importable", "files", "mentioning")
 
 
@@ -386,11 +388,14 @@ class Project:
             self._stamps[path] = _stamp(path)
 
     def release_all(self) -> None:
+        is_large = self._held_characters > _WORTH_A_COLLECTION
         self._texts.clear()
         self._held_characters = 0
         self._answers.clear()
         self.syntax_memo.clear()
         self._derived.clear()
+        if is_large:
+            gc.collect()  # the index refers to itself
 
     def _joint_fingerprint(self, paths: Iterable[str]) -> str:
         return digest("\n".join(self.evidence(("text", path) for path in paths)))

@@ -77,6 +77,7 @@ def _events(project: Project, path: str) -> list[Event]:
             return []
         raise LimitError(f"the file is past the limit of {MAX_CHARACTERS:,} characters for native code")
     program = project.derived(Program)
+    program.make_room()
     # A file that is named on the command line may lie in a folder that the project ignores.
     codebase = program.codebase
     return program.events_in(

@@ -26,6 +26,7 @@ def stream_of(
     if inline is None and not project.files(*NATIVE_SUFFIXES):
         return None
     program = project.derived(Program)
+    program.make_room()
     if inline is not None:
         units = [
             program.inline_unit(project.text(inline.path).text, extension)

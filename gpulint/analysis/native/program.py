@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -22,6 +23,7 @@ from gpulint.source.native.unit import Function, Unit
 from gpulint.source.project import Project
 from gpulint.source.text import Span
 
+_HELD_CHARACTERS = 8_000_000
 _CHECKS = re.compile(r"Last\w*Error|(?:LAUNCH|KERNEL)_CHECK|CHECK_(?:LAUNCH|KERNEL)")
 _SELECTS = re.compile(r"Guard(?!\.h)|GUARD|[sS]et_?[dD]evice|ExchangeDevice|AutogradContext")
 
@@ -39,6 +41,16 @@ class Program:
 
     def __init__(self, project: Project) -> None:
         self.codebase = Codebase(project)
+        self._start_afresh()
+
+    def make_room(self) -> None:
+        """Call it while no native code is being analysed. All that is forgotten can be worked out again."""
+        if self.codebase.parsed_characters > _HELD_CHARACTERS:
+            self.codebase.forget_units()
+            self._start_afresh()
+            gc.collect()  # units and their functions refer to each other
+
+    def _start_afresh(self) -> None:
         self.symbols = Symbols(self.codebase)
         self.relevance = Relevance(self.symbols)
         self.outcome = cache(self._outcome)

@@ -31,6 +31,7 @@ class Codebase:
         self._directives: dict[str, Directives] = {}
         self._included: dict[str, list[str]] = {}
         self._units: dict[str, Unit] = {}
+        self.parsed_characters = 0  # of the units that are kept
         self.using = cache(self._using)
         for path, text in project.texts(*NATIVE_SUFFIXES).items():
             if len(text) <= MAX_CHARACTERS:
@@ -40,7 +41,11 @@ class Codebase:
     def unit(self, path: str) -> Unit:
         if path not in self._units:
             self._units[path] = self._parse(path, self.texts[path], self.directives(path))
+            self.parsed_characters += len(self.texts[path])
         return self._units[path]
+
+    def forget_units(self) -> None:
+        self._units, self.parsed_characters = {}, 0
 
     def outside_unit(self, path: str, text: str) -> Unit:
         """Parses text that is not one of the project's native files, though it may include them."""
