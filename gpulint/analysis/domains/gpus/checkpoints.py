@@ -10,10 +10,8 @@ from gpulint.analysis.domains.gpus.saves import Part, Save, Saves, file_name
 from gpulint.analysis.domains.ranks.identity import rank_in
 from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.strings import text_pattern
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
-    UNKNOWN,
     Call,
     External,
     Fact,
@@ -24,7 +22,7 @@ from gpulint.analysis.model.values import (
     noted,
 )
 from gpulint.analysis.torch.arguments import insertion_point
-from gpulint.grades import PROVED, Evidence, Grade
+from gpulint.grades import PROVED, Evidence, Grade, latent
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -115,24 +113,7 @@ class Checkpoints(Tracker):
                 grade = PROVED if named else Grade(Evidence.CONTRACT, "if the program saved it")
                 self.vm.facts.add(replace(load.event, saved_at=(named or alike)[0].span, grade=grade))
             elif load.is_restored:
-                is_own = name and self._is_saved_elsewhere(f'"{name} "{text_pattern(load.file or UNKNOWN)}')
-                evidence = Evidence.CONTRACT if is_own else Evidence.LATENT
-                self.vm.facts.add(replace(load.event, grade=Grade(evidence, "if it was saved from a GPU")))
-
-    def _is_saved_elsewhere(self, strings: str) -> bool:
-        """Whether all that saves a model under the name is in other files, which use a GPU and no CPU."""
-        index = self.vm.index
-        savers = {
-            one.path
-            for one in index.users_anywhere("torch.save")
-            if all(one.name in index.users(one.path, words) for words in (strings, ".state_dict"))
-        }
-        return bool(savers) and all(
-            path != self.vm.facts.path
-            and index.users(path, '.cuda "cuda* device_ids=')
-            and not index.users(path, '.cpu "cpu')
-            for path in savers
-        )
+                self.vm.facts.add(replace(load.event, grade=latent("if it was saved from a GPU")))
 
 
 def _entry(owner: Value, key: Value | None, result: Value) -> Value:
