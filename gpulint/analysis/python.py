@@ -46,6 +46,10 @@ def _plan(facts: Facts) -> entries.Plan:
     if role == "program" and "environment" not in in_file and _imports_set_variables(facts):
         in_file |= {"environment"}
     effects = effects | {name: [*effects[name], "top_level"] for name in (TOP_LEVEL, MAIN) if name in effects}
+    if "triton_kernel" in in_file:
+        effects |= {
+            name: [*effects[name], "jit_code"] for name in facts.index.users(facts.path, "triton.jit")
+        }
     off = facts.target.rules_off
     families = {name: _families(frozenset({role, *own}), in_file, off) for name, own in effects.items()}
     of_members: defaultdict[str, set[str]] = defaultdict(lambda: {role})

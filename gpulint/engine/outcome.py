@@ -40,8 +40,10 @@ class Outcome(NamedTuple):
     def only(self, wanted: Callable[[Candidate], bool]) -> Outcome:
         return self._replace(candidates=tuple(filter(wanted, self.candidates)))
 
-    def reports(self, code: str, origin: Span) -> bool:
-        return any(other.finding.code == code and other.origin == origin for other in self.candidates)
+    def reports(self, candidate: Candidate) -> bool:
+        """A minor finding does not stand in for one that a caller proves."""
+        same = (one for one in self.candidates if one.finding.code == candidate.finding.code)
+        return any(one.origin == candidate.origin and one.is_minor <= candidate.is_minor for one in same)
 
 
 def not_analysed(path: str, message: str, help: str = "") -> Candidate:
@@ -73,7 +75,7 @@ def settle(path: str, outcome: Outcome, neighbours: Mapping[str, Outcome]) -> li
 def _is_reported_at_home(path: str, candidate: Candidate, neighbours: Mapping[str, Outcome]) -> bool:
     origin = candidate.origin
     home = neighbours.get(origin.path) if origin and origin.path != path else None
-    return bool(origin and home and (path in home.callers or home.reports(candidate.finding.code, origin)))
+    return bool(origin and home and (path in home.callers or home.reports(candidate)))
 
 
 def moved_home(finding: Finding) -> Finding:

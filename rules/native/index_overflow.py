@@ -17,13 +17,18 @@ _REASONS = {
     "row": ("a row has {step:,} elements", "the size of a row comes from here"),
     "vocabulary": ("a row is as long as the vocabulary", "the size of a row comes from here"),
     "cast": ("it is widened only afterwards", "too late"),
+    "twin": ("the same index is widened for another tensor", "widened here"),
+    "forward": ("the forward pass widens it", "widened here"),
+    "habit": ("it is widened only afterwards", "too late"),
     "count": ("the size that bounds it has 64 bits", "this size may be larger"),
+    "pool": ("each entry of a 32-bit table picks a whole matrix", "read here"),
     "classes": ("a row holds the score of every class", "a label picks from the row here"),
     "loaded": ("the index is read from a table of 32-bit integers", "read here"),
 }
+_LATENT = ("habit", "count", "loaded")
 
 
-@rule("GPU506", "index-overflow", Severity.ERROR, strict_only=True)
+@rule("GPU506", "index-overflow", Severity.ERROR)
 def index_overflow(facts: Facts) -> Iterator[Diagnostic]:
     kernels: dict[Span, list[NarrowOffset]] = {}
     for event in sorted(facts.of(NarrowOffset), key=lambda one: (list(_REASONS).index(one.reason), one.span)):
@@ -43,5 +48,5 @@ def index_overflow(facts: Facts) -> Iterator[Diagnostic]:
             tuple(Label(*one) for one in related.items()),
             f"widen a factor before multiplying: {cast}",
             event.via,
-            grade=latent(f"if the tensor passes {limit} elements") if event.reason == "loaded" else PROVED,
+            grade=latent(f"if the tensor passes {limit} elements") if event.reason in _LATENT else PROVED,
         )

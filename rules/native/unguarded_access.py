@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.model.kernel_events import UnguardedAccess
 from gpulint.findings import Severity
-from gpulint.grades import PROVED, latent
+from gpulint.grades import PROVED, Evidence, Grade, latent
 from gpulint.rule import Diagnostic, Label, rule
 from gpulint.source.text import Span
 
@@ -14,13 +14,22 @@ _ROUNDINGS = {
     "block": ("the block is rounded up here", "a power of two"),
     "loop": ("the last pass is not a whole block", "a multiple of the block"),
 }
+# From the strongest evidence to the weakest.
+_GRADES = {
+    "size": PROVED,
+    "count": Grade(Evidence.CONTRACT, "the size depends on the data"),
+    "admitted": Grade(Evidence.CONTRACT, "the kernel bounds the same offsets elsewhere"),
+    "rounded": Grade(Evidence.CONTRACT, "the launch rounds it up to one"),
+    "caller": latent("unless other code has padded or checked it"),
+    "width": latent("if the size is not chosen to fit"),
+}
 
 
-@rule("GPU507", "unguarded-access", Severity.ERROR, strict_only=True)
+@rule("GPU507", "unguarded-access", Severity.ERROR)
 def unguarded_access(facts: Facts) -> Iterator[Diagnostic]:
     kernels: dict[Span, list[UnguardedAccess]] = {}
     for event in sorted(
-        facts.of(UnguardedAccess), key=lambda one: (one.may_divide, not one.writes, one.span, not one.size)
+        facts.of(UnguardedAccess), key=lambda one: (list(_GRADES).index(one.reason), not one.writes, one.span)
     ):
         kernels.setdefault(event.kernel, []).append(event)
     for event, *others in kernels.values():
@@ -35,12 +44,14 @@ def unguarded_access(facts: Facts) -> Iterator[Diagnostic]:
             if event.is_cuda
             else "pass `mask=offsets < size`"
         )
-        alike = dict.fromkeys(one.span for one in others if one.span != event.span)
+        related = {event.rounded_at: label}
+        related |= {event.masked_at: "bounded here"} if event.masked_at else {}
+        related |= {one.span: "nor has this" for one in others if one.span not in (event.span, *related)}
         yield Diagnostic(
             f"this {access} has no {lacks}, so it {verb} past the end of the data {when}",
             Label(event.span, f"has no {lacks}"),
-            (Label(event.rounded_at, label), *(Label(span, "nor has this") for span in alike)),
+            tuple(Label(*one) for one in related.items()),
             f"{guard}, or assert at the launch that the size is {needed}",
             event.via,
-            grade=latent("if a tuned block does not divide it") if event.may_divide else PROVED,
+            grade=_GRADES[event.reason],
         )

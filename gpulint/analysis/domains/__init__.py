@@ -11,7 +11,7 @@ class Family(NamedTuple):
 
     `concerns` is given the effects of an entry (see `knowledge/effects.toml`), then those of its whole file.
     Both also hold the file's role: "library", "program" or "test". The file's hold "allocates" if the
-    "unwritten" effect is in its own code. Top-level code has "top_level".
+    "unwritten" effect is in its own code. Top-level code has "top_level", and a Triton function "jit_code".
     """
 
     package: str
@@ -101,16 +101,17 @@ def _half(entry: Set[str], file: Set[str]) -> bool:
 
 
 def _kernels(entry: Set[str], file: Set[str]) -> bool:
-    if "program" in file:
-        return _any(entry, "triton_kernel custom_op")
-    return "triton_kernel" in entry and "own_triton" in file
+    """A library's file answers for the kernels that it defines, launches or builds itself."""
+    if "triton_kernel" in entry and ("jit_code" not in entry or "torch" in entry):
+        return _any(file, "program own_triton")
+    return "custom_op" in entry and _any(file, "program own_extension")
 
 
 # Hooks run in this order.
 FAMILIES = (
     Family("sizes", lambda entry, file: False),
     # Before `custom_ops`, which takes a launch for itself.
-    Family("kernels", _kernels, ("sizes",), ("GPU506", "GPU507")),
+    Family("kernels", _kernels, ("sizes",)),
     Family("custom_ops", _ordering, ("ordering",)),
     Family("devices", _devices),
     Family("environment", _environment),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpulint.analysis.interpret import contracts, invalidation
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.machine import Machine
@@ -24,7 +26,10 @@ from gpulint.source.python import nodes
 def instantiate(vm: Machine, cls: Class, call: Call) -> Value:
     has_methods = any(isinstance(statement, nodes.Function) for statement in cls.node.body)
     if not has_methods and "typing.NamedTuple" in classes.external_bases(vm, cls):
-        return named_tuple([nodes.path_of(field.targets[0]) for field in classes.fields_of(vm, cls)], call)
+        fields = [nodes.path_of(field.targets[0]) for field in classes.fields_of(vm, cls)]
+        omitted = () if call.spread or call.open_keywords else fields[len(call.arguments) :]
+        defaults = {name: classes.member_of(vm, cls, name) or UNKNOWN for name in omitted}
+        return named_tuple(fields, replace(call, keywords=defaults | call.keywords))
     instance = modules.blank_instance(vm, cls, call)
     if contracts.can_build_later(vm, instance, call):
         instance.unbuilt = modules.device_of(instance)

@@ -16,7 +16,7 @@ class NarrowOffset:
     span: Span
     kernel: Span
     index: Span  # where the factor that grows comes from
-    reason: str  # launch, buffer, memory, row, vocabulary, classes, cast, count or loaded
+    reason: str  # one of those that the rule words
     evidence: Span
     reaches: int | None = None  # the largest offset, or the size of the buffer
     step: int | None = None  # the other factor
@@ -32,9 +32,10 @@ class UnguardedAccess:
     writes: bool
     rounding: str  # "grid", "block" or "loop"
     rounded_at: Span
+    reason: str  # why the size need not fill the block: one of those that the rule words
+    masked_at: Span | None = None  # where the kernel bounds the same offsets
     size: int | None = None
     block: int | None = None
-    may_divide: bool = False  # a tuner picks the block, perhaps among those that divide the size
     is_masked: bool = False  # along other axes
     is_cuda: bool = False
     via: tuple[Span, ...] = ()

@@ -16,7 +16,8 @@ from gpulint.source.native.unit import Function, Unit
 from gpulint.source.text import Span
 
 _BUILT_IN = ("blockIdx", "threadIdx", "blockDim", "gridDim")
-_AXES = ("x", "y", "z")
+_DEEPEST = 3
+_EXITS = ("return", "break", "continue", "goto")
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
@@ -27,8 +28,20 @@ class _Product(NamedTuple):
     peak: int | None
     is_loaded: bool
     is_unsigned: bool
-    reason: str = ""
-    evidence: Node | None = None
+    by: Node | None = None  # the parameter that is the other factor, or the block's width
+    widened_at: Node | None = None  # the conversion that follows it
+    is_large: bool = False  # it addresses memory that is known to pass 2^31 elements
+    is_wide_row: bool = False  # a block's number times a parameter, in 64 bits
+
+    @property
+    def is_row(self) -> bool:
+        return self.factor.kind == "member" and self.by is not None and self.by.kind == "declare"
+
+    @property
+    def is_thread_number(self) -> bool:
+        return self.factor.kind == "member" and (
+            self.by.kind == "member" if self.by else self.step is not None
+        )
 
 
 @dataclass(frozen=True)
@@ -43,10 +56,11 @@ class _Term:
     threads: frozenset[str] = frozenset()  # and of `threadIdx`
     touches: frozenset[str] = frozenset()  # the axes that went into it in any way
     products: frozenset[_Product] = frozenset()
+    wide: frozenset[_Product] = frozenset()  # those that are not known to have 32 bits
     is_pointer: bool = False  # into memory that the kernel is given
     is_large: bool = False  # that memory is known to pass 2^31 elements
-    has_wide_product: bool = False  # its author has widened the part that can be large
-    wide_size: Node | None = None  # the parameter of 64 bits that it is
+    origin: Node | None = None  # the parameter or the built-in variable that it is
+    spans_grid: bool = False  # `gridDim` went into it
 
 
 def kernel_events(symbols: Symbols, unit: Unit) -> Iterator[NarrowOffset | UnguardedAccess]:
@@ -77,14 +91,19 @@ class _Reader:
         self.symbols, self.kernel, self.launch = symbols, kernel, launch
         self.terms: dict[str, _Term] = {}
         self.tested: set[str] = set()  # the axes that a comparison has looked at so far
+        self.tested_at: dict[str, Node] = {}  # where each axis is compared, whether or not that still holds
         self.strides_over_grid = "gridDim" in kernel.words
+        self.calls: list[Function] = []  # the device functions under way
+        self.units: dict[Node, Unit] = {}  # of their nodes
+        self.returned: list[_Term] = []
+        self.serving: set[Node | None] = set()  # the casts that were made for a product after them
+        self.widened: dict[tuple[str, Node | None], Node] = {}  # the 64-bit products in addresses, by factors
         self.unbounded: list[tuple[Node, bool, str]] = []
         self.addressed: list[_Product] = []
         self.wide_bounds: dict[Node, Node] = {}  # for a product, the 64-bit size that it is compared with
         for position, parameter in enumerate(kernel.parameters):
             value = launch.arguments[position] if position < len(launch.arguments) else None
             bits, is_unsigned = self._width(parameter.type)
-            wide = parameter if bits == 64 else None
             is_pointer = parameter.type.pointer
             self.terms[parameter.text] = _Term(
                 bits,
@@ -92,7 +111,7 @@ class _Reader:
                 value,
                 value,
                 is_pointer=is_pointer,
-                wide_size=wide,
+                origin=parameter,
                 is_large=position in large,
             )
 
@@ -100,25 +119,40 @@ class _Reader:
         kernel, via = self.kernel.named_at, (launch,)
         for node, writes, axis in () if is_checked else self.unbounded:
             if axis in self.launch.rounded_axes:
-                yield UnguardedAccess(self._span(node), kernel, writes, "grid", launch, is_cuda=True, via=via)
+                test = self.tested_at.get(axis)
+                reason = "admitted" if test else "width" if axis in self.launch.width_axes else "count"
+                place, bound = self._span(node), self._span(test) if test else None
+                yield UnguardedAccess(
+                    place, kernel, writes, "grid", launch, reason, bound, is_cuda=True, via=via
+                )
         for one in () if self.launch.minds_limit else self.addressed:
             limit = INT32_LIMIT * (2 if one.is_unsigned else 1)
-            reason, evidence = one.reason, self._span(one.evidence or one.factor)
-            if reason == "cast" and self.strides_over_grid and one.node.children[1].text in _AXES:
-                continue  # such a grid is capped, and the loop covers the rest
-            if one.peak is not None:
-                reason, evidence = "launch" * (one.peak >= limit), launch
-            elif not reason and one.node in self.wide_bounds:
-                reason, evidence = "count", self._span(self.wide_bounds[one.node])
-            elif not reason and (one.step or 0) >= table("kernels")["limits"]["wide_row"]:
-                reason, evidence = "row", launch
-            elif not reason and one.is_loaded and one.step is None:
-                reason = "loaded"
-            if reason:
+            if found := self._evidence(one, limit):
                 place, index = self._span(one.node), self._span(one.factor)
+                evidence = self._span(found[1]) if found[1] else launch
                 yield NarrowOffset(
-                    place, kernel, index, reason, evidence, one.peak, one.step, limit, True, via
+                    place, kernel, index, found[0], evidence, one.peak, one.step, limit, True, via
                 )
+
+    def _evidence(self, product: _Product, limit: int) -> tuple[str, Node | None] | None:
+        """Why a product may pass the limit, and where that shows if not at the launch."""
+        if product.peak is not None:
+            return ("launch", None) if product.peak >= limit else None
+        if product.is_thread_number and self.strides_over_grid:
+            return None  # such a grid is capped, and the loop covers the rest
+        if product.is_large:
+            return "buffer", None
+        bound = self.wide_bounds.get(product.node)
+        if product.widened_at and product.widened_at not in self.serving and product.factor.kind != "name":
+            # Many declare a thread's number with 64 bits out of habit.
+            return "habit" if product.is_thread_number else "cast", product.widened_at
+        if product.is_row and (twin := self.widened.get((product.factor.text, product.by))):
+            return "twin", twin
+        if product.factor.kind == "member" and (product.step or 0) >= table("kernels")["limits"]["wide_row"]:
+            return "row", None
+        if bound:
+            return "count", bound
+        return ("loaded", product.factor) if product.is_loaded and product.step is None else None
 
     def run(self, node: Node) -> _Term:
         kind, parts = node.kind, node.children
@@ -141,25 +175,80 @@ class _Reader:
             return self._converted(self.run(parts[1]), named_type(parts[0].text), node)
         if kind == "binary":
             return self._binary(node.text, self.run(parts[0]), self.run(parts[1]), node)
-        if kind == "assign":
-            return self._assign(node)
+        if kind in _STATEMENTS:
+            return _STATEMENTS[kind](self, node)
         if kind in ("index", "deref"):
             return self._access(node, writes=False)
         if kind == "address" and parts[0].kind == "index":
             return self._address(parts[0])
         terms = [self.run(part) for part in parts]
+        if kind == "call" and (result := self._call(node, terms[1:])):
+            return result
         touches = frozenset[str]().union(*(one.touches for one in terms))
         if kind == "call" and not last_name(parts[0].text).startswith("atomic"):
             self.tested |= touches  # it may be a test, or a clamp
         return _Term(touches=touches if kind in ("call", "choice", "unary") else frozenset())
+
+    def _branch(self, node: Node) -> _Term:
+        """A test holds for its arms alone, unless one of them leaves or clamps."""
+        before = set(self.tested)
+        touches = self.run(node.children[0]).touches
+        terms = dict(self.terms)
+        for arm in node.children[1:]:
+            self.run(arm)
+        clamps = any(one.touches & touches and self.terms[name] is not one for name, one in terms.items())
+        if not clamps and not any(one.kind in _EXITS for one in node.flattened()):
+            self.tested = before
+        return _Term()
+
+    def _return(self, node: Node) -> _Term:
+        self.returned += map(self.run, node.children)
+        return _Term()
+
+    def _loop(self, node: Node) -> _Term:
+        test, body, step = node.children
+        for part in test, step, body:
+            self.run(part)
+        return _Term()
+
+    def _call(self, node: Node, given: list[_Term]) -> _Term | None:
+        """Follows a device function."""
+        name, unit = last_name(node.children[0].text), self.kernel.unit
+        units = self.symbols.visible(name, unit) if node.children[0].kind == "name" else ()
+        found = [one for each in units for one in each.device_functions.get(name, ())]
+        if len(found) != 1 or len(self.calls) == _DEEPEST or len(found[0].parameters) != len(given):
+            return None
+        callee, outer = found[0], (self.terms, self.returned, set(self.tested))
+        if not callee.device_body or any(one.type.reference for one in callee.parameters):
+            return None
+        pairs = zip(callee.parameters, given, strict=True)
+        self.terms = {one.text: self._converted(term, one.type, one) for one, term in pairs}
+        self.returned = []
+        self.calls.append(callee)
+        self.units.update(dict.fromkeys((*callee.device_body.flattened(), *callee.parameters), callee.unit))
+        self.strides_over_grid |= "gridDim" in callee.words
+        self.run(callee.device_body)
+        self.calls.pop()
+        results = self.returned
+        self.terms, self.returned = outer[:2]
+        if not results:
+            self.tested = outer[2]
+        return self._converted(results[0], callee.returns, node) if len(results) == 1 else _Term()
 
     def _assign(self, node: Node) -> _Term:
         target, value = node.children[0], self.run(node.children[1])
         if target.kind in ("index", "deref"):
             self._access(target, writes=True)
         elif target.kind == "name" and (old := self.terms.get(target.text)):
-            value = value if node.text == "=" else self._binary(node.text[:-1], old, value, node)
-            self.terms[target.text] = replace(value, bits=old.bits, value=None, peak=None)
+            new = value if node.text == "=" else self._binary(node.text[:-1], old, value, node)
+            if node.text == "+=" and not old.is_pointer:  # a counter, which grows with the data
+                new = replace(new, index=new.index or target)
+                if value.spans_grid and old.bits == 32:
+                    new = replace(
+                        new,
+                        products=new.products | {_Product(node, target, None, None, False, old.is_unsigned)},
+                    )
+            self.terms[target.text] = replace(new, bits=old.bits, value=None, peak=None)
         else:
             self.run(target)
         return _Term()
@@ -173,10 +262,9 @@ class _Reader:
         if not address.is_pointer:
             return _Term(touches=address.touches)
         products = sorted(address.products, key=lambda one: (one.node.start, -one.node.end))
-        if not address.has_wide_product:
-            self.addressed += [
-                one._replace(reason="buffer") for one in products if address.is_large
-            ] or products
+        self.widened |= {(one.factor.text, one.by): one.node for one in address.wide if one.is_wide_row}
+        if not address.wide:
+            self.addressed += [one._replace(is_large=address.is_large) for one in products]
         self.unbounded += [
             (node, writes, axis) for axis in sorted(address.blocks & address.threads - self.tested)
         ]
@@ -187,7 +275,7 @@ class _Reader:
         axis = frozenset({node.text})
         count = (self.launch.grid if name in ("blockIdx", "gridDim") else self.launch.block).get(node.text)
         if name.endswith("Dim"):
-            return _Term(32, True, count, count)
+            return _Term(32, True, count, count, origin=node, spans_grid=name == "gridDim")
         peak = None if count is None else count - 1
         if name == "blockIdx":
             return _Term(32, True, peak=peak, index=node, blocks=axis, touches=axis)
@@ -216,21 +304,20 @@ class _Reader:
         bits, is_unsigned = self._width(to)
         products = term.products
         if bits == 64 and term.bits == 32:
-            products = frozenset(one._replace(reason="cast", evidence=node) for one in products)
+            products = frozenset(one._replace(widened_at=node) for one in products)
         elif bits == 32 and not is_unsigned:
             products = frozenset(one._replace(is_unsigned=False) for one in products)
-        return replace(term, bits=bits, is_unsigned=is_unsigned, products=products, wide_size=None)
+        return replace(term, bits=bits, is_unsigned=is_unsigned, products=products)
 
     def _binary(self, sign: str, left: _Term, right: _Term, node: Node) -> _Term:
         touches = left.touches | right.touches
         if sign in _COMPARISONS:
             self.tested |= touches
             for index, size in (left, right), (right, left):
-                if size.wide_size and size.value is None and index.bits == 32:
-                    self.wide_bounds.update(
-                        dict.fromkeys((one.node for one in index.products), size.wide_size)
-                    )
-            return _Term()
+                self.tested_at |= dict.fromkeys(index.blocks & index.threads, node)
+                if size.origin and size.bits == 64 and size.value is None:
+                    self.wide_bounds |= dict.fromkeys((one.node for one in index.products), size.origin)
+            return _Term(touches=touches)
         widths = {left.bits, right.bits}
         bits = 64 if 64 in widths else None if None in widths else 32
         grower, other = (left, right) if left.index else (right, left)
@@ -242,12 +329,16 @@ class _Reader:
             None if one is None or two is None else one + two if sign == "+" else one * two
             for one, two in ((left.value, right.value), (left.peak, right.peak))
         )
-        products = left.products | right.products
-        if sign == "*" and bits == 32 and grower.index:
-            products |= {_Product(node, grower.index, other.value, peak, grower.is_loaded, is_unsigned)}
-        if sign == "*" and bits == 64:  # a cast before this product was made for this product
-            products = frozenset(one._replace(reason="") for one in products)
-        is_widened = sign == "*" and bits == 64 and grower.index is not None
+        products, wide = left.products | right.products, left.wide | right.wide
+        if sign == "*" and grower.index:
+            made = _Product(
+                node, grower.index, other.value, peak, grower.is_loaded, is_unsigned, other.origin
+            )
+            if bits == 32:
+                products |= {made}
+            else:
+                wide |= {made._replace(is_wide_row=bits == 64 and made.is_row)}
+                self.serving |= {one.widened_at for one in products}
         pointer = next((one for one in (left, right) if one.is_pointer), None)
         return replace(
             result,
@@ -259,8 +350,17 @@ class _Reader:
             products=products,
             is_pointer=pointer is not None,
             is_large=pointer is not None and pointer.is_large,
-            has_wide_product=left.has_wide_product or right.has_wide_product or is_widened,
+            wide=wide,
+            spans_grid=left.spans_grid or right.spans_grid,
         )
 
     def _span(self, node: Node) -> Span:
-        return self.kernel.unit.expanded.use(node.start, node.end)
+        return self.units.get(node, self.kernel.unit).expanded.use(node.start, node.end)
+
+
+_STATEMENTS = {
+    "if": _Reader._branch,
+    "loop": _Reader._loop,
+    "return": _Reader._return,
+    "assign": _Reader._assign,
+}

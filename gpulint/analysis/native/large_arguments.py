@@ -28,7 +28,9 @@ def _follow(symbols: Symbols, function: Function, positions: set[int], depth: in
     holders = {one.text for position, one in enumerate(function.parameters) if position in positions}
 
     def holds(node: Node) -> bool:
-        return any(one.kind == "name" and one.text in holders for one in node.flattened())
+        if node.kind == "member" and node.text in listed("integers", "measures"):
+            return False
+        return node.text in holders if node.kind == "name" else any(map(holds, node.children))
 
     for node in function.body.walk() if function.words.isdisjoint(listed("integers", "guards")) else ():
         if (

@@ -25,6 +25,7 @@ _MAX_DEPTH = 4  # of helpers and constants
 _MAX_TERMS = 2_000
 _AXES = ("x", "y", "z")
 _INTEGER = re.compile(r"\b(?:u?int(?:\d+_t)?|long|unsigned|size_t)$")
+_WHOLE = re.compile(r"(\d{1,18})\.0*f?")
 _EXITS = ("return", "throw", "continue", "break")
 
 
@@ -40,6 +41,7 @@ class LaunchTerms(NamedTuple):
     block: dict[str, int | None]
     arguments: list[int | None]
     rounded_axes: frozenset[str]  # along which the blocks cover a size that is not known, and may pass it
+    width_axes: frozenset[str]  # those of them whose size is an inner one of a tensor
     minds_limit: bool  # its function asks whether 32 bits are enough
 
 
@@ -73,18 +75,21 @@ def launch_terms(symbols: Symbols, function: Function, launch: Node) -> LaunchTe
     minds_limit = not function.words.isdisjoint(listed("integers", "guards"))
     run = _run_up_to(symbols, function, launch)
     if run is None:
-        return LaunchTerms({}, {}, [], frozenset(), minds_limit)
+        return LaunchTerms({}, {}, [], frozenset(), frozenset(), minds_limit)
     grid, block = (run.axes(run.term(each)) for each in launch.children[1].children[:2])
-    rounded = frozenset(
-        axis
-        for axis, count, threads in zip(_AXES, grid, block, strict=True)
-        if count.sign == "/" and count.parts[1] is threads and run.rounded_up(*count.parts)
-    )
+    covered = {axis: run.covered(*pair) for axis, *pair in zip(_AXES, grid, block, strict=True)}
+    rounded = frozenset(axis for axis, size in covered.items() if size)
+    widths = frozenset(axis for axis, size in covered.items() if size and _is_width(size))
     numbers = (
         {axis: _exact(each) for axis, each in zip(_AXES, terms, strict=True)} for terms in (grid, block)
     )
     arguments = [_exact(run.term(each)) for each in launch.children[2:]]
-    return LaunchTerms(next(numbers), next(numbers), arguments, rounded, minds_limit)
+    return LaunchTerms(next(numbers), next(numbers), arguments, rounded, widths, minds_limit)
+
+
+def _is_width(size: _Term) -> bool:
+    """Any `x.size(axis)` but the first."""
+    return size.sign == "count" and len(size.parts) == 2 and size.parts[1].most != 0
 
 
 def _exact(term: _Term) -> int | None:
@@ -193,6 +198,8 @@ class _Run:
             return _Term()
         if node.kind == "number" and (digits := node.text.rstrip("uUlL")).isdigit() and len(digits) < 19:
             return self._number(int(digits))
+        if node.kind == "number" and (whole := _WHOLE.fullmatch(node.text)):
+            return self._shared("real", [self._number(int(whole[1]))])
         if node.kind == "name":
             return self.variables.get(node.text) or self._constant(node.text)
         if node.kind == "cast":
@@ -212,6 +219,8 @@ class _Run:
             return self._shared(
                 "count" if name in ("size", "numel") else "()", [self.term(callee), *arguments]
             )
+        if name in ("ceil", "ceilf") and len(arguments) == 1:
+            return self._shared("ceil", arguments)
         if name == "dim3":
             return self._dim3(arguments)
         if name in ("min", "max") and len(arguments) == 2:
@@ -260,7 +269,7 @@ class _Run:
         """What is not known to be a number may be a `dim3` of any shape."""
         if term.sign == "dim3":
             return term.parts
-        is_number = term.sign in ("number", "count", "min", "max", "+", "-", "*", "/")
+        is_number = term.sign in ("number", "count", "ceil", "min", "max", "+", "-", "*", "/")
         return self._dim3([term]).parts if is_number else [term, _Term(), _Term()]
 
     def _apply(self, sign: str, left: _Term, right: _Term) -> _Term:
@@ -288,6 +297,17 @@ class _Run:
         if term.sign in ("+", "max"):
             return any(map(self.is_positive, term.parts))
         return term.sign == "/" and any(map(self.is_positive, self.rounded_up(*term.parts)))
+
+    def covered(self, blocks: _Term, threads: _Term) -> _Term | None:
+        """The size that so many blocks cover with threads to spare."""
+        is_topped = blocks.sign == "ceil" or (blocks.sign == "+" and _exact(blocks.parts[1]) == 1)
+        quotient = blocks.parts[0] if is_topped else blocks
+        if quotient.sign != "/" or _exact(threads) == 1:
+            return None
+        top, by = quotient.parts
+        if (by.parts[0] if by.sign == "real" else by) is not threads:
+            return None
+        return top if is_topped else next(iter(self.rounded_up(top, by)), None)
 
     def rounded_up(self, top: _Term, by: _Term) -> list[_Term]:
         """The `n` of `(n + by - 1) / by`."""

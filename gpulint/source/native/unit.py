@@ -72,7 +72,7 @@ class Function:
 
     @cached_property
     def device_body(self) -> Node | None:
-        """A kernel's, which the unit's own tree leaves out. `None` if the grammar fails on any of it."""
+        """Code for the GPU, which the unit's tree leaves out. `None` if the grammar fails on any of it."""
         start, end = self.body.start, self.body.end
         code = _with_stand_ins(self.unit.expanded.text[start:end])
         lowering = Lowering(" " * start + code)
@@ -129,6 +129,7 @@ class Unit:
         self.headers = headers  # the project's files that it includes, at any depth
         self.functions: dict[str, list[Function]] = {}
         self.prototypes: dict[str, list[Function]] = {}
+        self.device_functions: dict[str, list[Function]] = {}
         self.classes: dict[str, Class] = {}
         self.variables: dict[str, Node] = {}
         self.statements: list[Node] = []  # outside any function: registrations and initialisers
@@ -223,8 +224,6 @@ class Unit:
             return
         *qualifiers, name = written.split("::")
         prefix = lowering.text[syntax.start_byte : named.start_byte]
-        if "__device__" in prefix and "__host__" not in prefix:
-            return
         owner = qualifiers[-1] if qualifiers else scope.owner
         private = scope.private or (returns.static and not owner)
         function = Function(
@@ -238,6 +237,10 @@ class Unit:
             damaged=body is not None and any(part.is_error for part in _faulty(body)),
             kernel="__global__" in prefix,
         )
+        if "__device__" in prefix and body:
+            self.device_functions.setdefault(name, []).append(function)
+        if "__device__" in prefix and "__host__" not in prefix:
+            return
         (self.functions if body else self.prototypes).setdefault(name, []).append(function)
 
 

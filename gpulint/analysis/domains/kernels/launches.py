@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from gpulint.analysis.domains.kernels.offsets import OTHER, Overhang, Product, Term, uniform
-from gpulint.analysis.domains.kernels.reader import Access, Reader, Run, width_of
-from gpulint.analysis.domains.sizes.terms import Shape, Size, size_of
+from gpulint.analysis.domains.kernels.callers import may_round
+from gpulint.analysis.domains.kernels.offsets import OTHER, Term, uniform
+from gpulint.analysis.domains.kernels.overflows import overflows, widened_row
+from gpulint.analysis.domains.kernels.overhangs import Checks, has_room, overhangs
+from gpulint.analysis.domains.kernels.reader import Reader, Run, width_of
+from gpulint.analysis.domains.sizes.terms import Size, size_of
 from gpulint.analysis.domains.sizes.trackers import Sizes
 from gpulint.analysis.domains.switches.launches import BoundToGrid, Launches
 from gpulint.analysis.model.frames import Frame
@@ -29,12 +33,10 @@ from gpulint.analysis.model.values import (
     leaves,
     noted,
 )
-from gpulint.knowledge import table
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _MARGIN = 1 << 20  # that a guard may leave below the limit
-Event = NarrowOffset | UnguardedAccess
 
 
 @dataclass(frozen=True)
@@ -42,40 +44,47 @@ class _Grid(Fact):
     value: Value
 
 
+class _Launch(NamedTuple):
+    run: Run
+    entry: str
+    checks: Checks
+
+
 class KernelLaunches(Launches):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._checked: set[Hashable] = set()  # sizes that the entry has tested or divided, and their divisors
-        self._minds_limit = False  # it has compared something with 2^31
-        self._seen: dict[tuple[Span, bool], list[Event]] = {}  # by launch, and whether a caller led to it
+        self._entry, self._checks = "", Checks()
+        self._launches: list[_Launch] = []
 
     def entry_started(self, entry: Entry) -> None:
-        self._checked, self._minds_limit = set(), False
-
-    def wants_detail(self) -> bool:
-        return True
+        self._entry, self._checks = entry.definition, Checks()
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         if operator in ("%", "&"):
-            self._check(size_of(operands[0]))
-            self._checked.add(("by", _key(size_of(operands[1]))))
+            self._check([size_of(operands[0])])
+            self._checks = self._checks._replace(divisors=self._checks.divisors | {size_of(operands[1])})
         result = super().computed(operator, operands, result, span)
         return noted(result, _Grid(operands[1])) if operator == "[]" and result.note(BoundToGrid) else result
 
     def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
-        if isinstance(node, nodes.Comparison):
-            sizes = [size_of(leaf) for part in parts for leaf in leaves(part)]
-            is_limit = any(abs((one.value or 0) - INT32_LIMIT) <= _MARGIN for one in sizes)
-            self._minds_limit |= is_limit or self.vm.uses(node, ".iinfo")
-            is_fixed = any(one.value or one.sign in ("pow2", "*") for one in sizes)
-            for size in sizes if is_fixed and node.operator in ("==", "!=", "in", "not in") else ():
-                self._check(size)
+        if not isinstance(node, nodes.Comparison):
+            return result
+        sizes = [size_of(leaf) for part in parts for leaf in leaves(part)]
+        if any(abs((one.value or 0) - INT32_LIMIT) <= _MARGIN for one in sizes) or self.vm.uses(
+            node, ".iinfo"
+        ):
+            self._checks = self._checks._replace(minds_limit=True)
+        if node.operator not in ("==", "!=", "in", "not in"):
+            return result
+        if any(one.value or one.sign in ("pow2", "*") for one in sizes):
+            self._check(sizes)
+        elif any(isinstance(one.key, tuple) and not one.kind for one in sizes):
+            self._checks = self._checks._replace(widths=self._checks.widths | {one.key for one in sizes})
         return result
 
-    def _check(self, size: Size) -> None:
-        for leaf in size.walk():
-            if leaf.key is not None:
-                self._checked |= {leaf.key, _whole(leaf.key)}
+    def _check(self, sizes: list[Size]) -> None:
+        keys = {leaf.key for size in sizes for leaf in size.walk()} - {None}
+        self._checks = self._checks._replace(keys=self._checks.keys.union(keys, map(_whole, keys)))
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
         launch, grid = self.launch(callee, call), callee.note(_Grid)
@@ -85,34 +94,81 @@ class KernelLaunches(Launches):
         tuned = {one.name for one in kernel.node.parameters} - given.keys()
         given |= {name: Scalar() for name in sorted(tuned)}
         with self.vm.trial(Sizes):
+            given |= {name: one for name, one in self._settings(kernel).items() if name in tuned}
             given |= self._heuristics(kernel, given, call)
             axes = grid.value
             if not isinstance(axes, Sequence):
                 axes = self.vm.call(axes, Call(call.span, [Mapping(dict(given))], node=call.node))
         is_exact = isinstance(axes, Sequence) and axes.items.exact
-        run = Run([size_of(one) for one in leaves(axes)] if is_exact else [], given, tuned)
+        name, via = Span(kernel.scope.path, kernel.node.start, kernel.node.start), (call.span, *self.vm.via())
+        run = Run(name, via, [size_of(one) for one in leaves(axes)] if is_exact else [], given, tuned)
+        tuners = self._options(kernel, "triton.autotune")
+        run.is_pruned = any(one.keyword == "prune_configs_by" for node in tuners for one in node.arguments)
         terms = {one.name: self._term(kernel, one, given[one.name]) for one in kernel.node.parameters}
         Reader(self.vm, run, kernel, terms).read(kernel.node.body)
-        name = Span(kernel.scope.path, kernel.node.start, kernel.node.start)
-        via = (call.span, *self.vm.via())
-        events = self._seen.setdefault((call.span, len(via) > 1), [])
-        events += (*self._overflows(run, name, via), *self._overhangs(run, name, via))
+        self._launches.append(_Launch(run, self._entry, self._checks))
         return None
 
     def finished(self) -> None:
         """Callers know more of the sizes than their launcher does, and may have padded or checked them."""
-        for (launch, is_called), events in self._seen.items():
-            for event in events if is_called or (launch, True) not in self._seen else ():
-                self.vm.facts.add(event)
+        called = {one.run.via[0] for one in self._launches if len(one.run.via) > 1}
+        for one in self._launches:
+            if len(one.run.via) > 1 or one.run.via[0] not in called:
+                for event in (*self._overflows(one), *self._overhangs(one)):
+                    self.vm.facts.add(event)
+
+    def _forward_of(self, launch: _Launch) -> list[_Launch]:
+        """If it belongs to the backward pass of an autograd function, the launches of the forward pass."""
+        cls, _, method = launch.entry.rpartition(".")
+        return (
+            [one for one in self._launches if one.entry == f"{cls}.forward"] if method == "backward" else []
+        )
+
+    def _overflows(self, launch: _Launch) -> Iterator[NarrowOffset]:
+        forward = (widened_row(one.run) for one in self._forward_of(launch))
+        is_lapse = not any(widened_row(one.run) for one in self._launches if one.entry == launch.entry)
+        if not launch.checks.minds_limit:
+            yield from overflows(launch.run, min(filter(None, forward), default=None) if is_lapse else None)
+
+    def _overhangs(self, launch: _Launch) -> Iterator[UnguardedAccess]:
+        saves_room = any(
+            one.checks.divisors or any(map(has_room, one.run.arguments.values()))
+            for one in self._forward_of(launch)
+        )
+        for event in overhangs(launch.run, launch.checks):
+            is_open = event.reason in ("count", "rounded") and not event.masked_at
+            if event.size is None and (saves_room or (is_open and may_round(self.vm, launch.entry))):
+                event = replace(event, reason="caller")
+            yield event
+
+    def _options(self, kernel: Function, decorator: str) -> Iterator[nodes.Call]:
+        for node, name in zip(kernel.node.decorators, decorators_of(self.vm, kernel), strict=True):
+            if name == decorator and isinstance(node, nodes.Call) and node.arguments:
+                yield node
+
+    def _evaluate(self, kernel: Function, node: nodes.Expression) -> Value:
+        with self.vm.inside(Frame(kernel.scope, on_demand=True)):
+            return self.vm.evaluate(node)
+
+    def _settings(self, kernel: Function) -> dict[str, Value]:
+        """The largest value that the tuner tries for each parameter."""
+        for node in self._options(kernel, "triton.autotune"):
+            keywords = {one.keyword: one.value for one in node.arguments}
+            configs = self._evaluate(kernel, keywords.get("configs") or node.arguments[0].value)
+            made = [getattr(one, "made_by", None) for one in leaves(configs)]
+            tables = [one.get(0, "kwargs") if one else None for one in made]
+            known = [one.cells for one in tables if isinstance(one, Mapping)]
+            if isinstance(configs, Sequence) and configs.items.exact and len(known) == len(tables) > 0:
+                tried = {name: [size_of(one.get(name, Scalar())).value for one in known] for name in known[0]}
+                return {name: Constant(max(filter(None, ones))) for name, ones in tried.items() if all(ones)}
+        return {}
 
     def _heuristics(self, kernel: Function, given: dict[str, Value], call: Call) -> dict[str, Value]:
         found: dict[str, Value] = {}
-        for node, name in zip(kernel.node.decorators, decorators_of(self.vm, kernel), strict=True):
-            if name == "triton.heuristics" and isinstance(node, nodes.Call) and node.arguments:
-                with self.vm.inside(Frame(kernel.scope, on_demand=True)):
-                    rules = self.vm.evaluate(node.arguments[0].value)
-                for key, rule in rules.cells.items() if isinstance(rules, Mapping) else ():
-                    found[key] = self.vm.call(rule, Call(call.span, [Mapping(given | found)], node=call.node))
+        for node in self._options(kernel, "triton.heuristics"):
+            rules = self._evaluate(kernel, node.arguments[0].value)
+            for key, rule in rules.cells.items() if isinstance(rules, Mapping) else ():
+                found[key] = self.vm.call(rule, Call(call.span, [Mapping(given | found)], node=call.node))
         return found
 
     def _term(self, kernel: Function, parameter: nodes.Parameter, value: Value) -> Term:
@@ -122,57 +178,15 @@ class KernelLaunches(Launches):
         if isinstance(value, Constant) and not isinstance(value.value, int):
             return OTHER
         term = uniform(size_of(value), parameter.name)
-        bits = width_of(self.vm, kernel, parameter.annotation) or term.bits
+        bits = width_of(self.vm, kernel, parameter.annotation)
         is_open = (
             isinstance(value, Opaque) and not value.note(Size) and _is_address(kernel.node, parameter.name)
         )
-        return Term(pointer=parameter.name) if is_open else Term(bits, term.size, term.name, term.peak)
-
-    def _overflows(self, run: Run, kernel: Span, via: tuple[Span, ...]) -> Iterator[NarrowOffset]:
-        for access in () if self._minds_limit else run.accesses:
-            for product in sorted(access.address.products, key=lambda one: one.span):
-                if found := _evidence(run, access, product, via[0]):
-                    reason, evidence, reaches = found
-                    step = product.step.value if product.step else None
-                    yield NarrowOffset(
-                        product.span, kernel, product.factor.span, reason, evidence, reaches, step, via=via
-                    )
-
-    def _overhangs(self, run: Run, kernel: Span, via: tuple[Span, ...]) -> Iterator[UnguardedAccess]:
-        for access in () if run.asserts else run.accesses:
-            mask, tensor = access.mask, run.arguments.get(access.address.pointer)
-            if access.is_conditional or (mask and not mask.is_mask) or tensor is None or _has_room(tensor):
-                continue
-            for one in sorted(access.address.overhangs, key=lambda one: one.block):
-                if (mask and one.block in mask.lanes) or not self._can_overhang(one):
-                    continue
-                size, at = one.rounding.parts[0].value, one.rounding.span or via[0]
-                event = UnguardedAccess(
-                    access.span, kernel, access.writes, one.kind, at, size, one.width.value
-                )
-                is_tuned = one.block in run.tuned and size is None
-                # Its author bounds this axis somewhere, or has not thought of bounds at all.
-                is_lapse = access.writes and (one.block in run.compared or not run.compared)
-                yield replace(event, is_masked=bool(mask), may_divide=is_tuned and not is_lapse, via=via)
-
-    def _can_overhang(self, overhang: Overhang) -> bool:
-        size, block = overhang.rounding.parts[0], overhang.width
-        if block.value and any(one.value and one.value % block.value == 0 for one in (size, *size.factors())):
-            return False
-        if size.value is not None and block.value:
-            return True
-        if overhang.kind == "loop" or any(
-            one.equals(block) or one.sign in ("pow2", "cdiv") for one in size.walk()
-        ):
-            return False  # nothing says that a loop's end is ragged, as a rounded launch does
-        if overhang.kind == "grid" and size.value is not None and size.value % 16 == 0:
-            return False  # the block is tuned, and may well divide it
-        keys = {leaf.key for leaf in size.walk()} | {("by", _key(block))}
-        return self._checked.isdisjoint(keys)
-
-
-def _key(size: Size) -> Hashable:
-    return size if size.value is None else size.value
+        return (
+            Term(pointer=parameter.name)
+            if is_open
+            else replace(term, bits=bits or term.bits, is_widened=bits == 64)
+        )
 
 
 def _whole(key: Hashable) -> Hashable:
@@ -194,63 +208,3 @@ def _is_address(kernel: nodes.Function, name: str) -> bool:
         elif isinstance(node, nodes.Call) and nodes.path_of(node.callee).endswith(("load", "make_block_ptr")):
             found |= any(nodes.path_of(one.value) == name for one in node.arguments[:1])
     return found
-
-
-def _has_room(tensor: Value) -> bool:
-    """Whether it was padded, or made with a size that is rounded up."""
-    shape = tensor.note(Shape)
-    if shape is None or shape.sizes is None:
-        return shape is not None
-    return any(one.sign in ("cdiv", "pow2", "%") for size in shape.sizes for one in size.walk())
-
-
-def _evidence(
-    run: Run, access: Access, product: Product, launch: Span
-) -> tuple[str, Span, int | None] | None:
-    """Why the product may pass 2^31, where that shows, and how far it goes."""
-    shape = run.arguments.get(access.address.pointer, Scalar()).note(Shape)
-    count, step = shape.extent if shape else None, product.step or Size()
-    if product.peak is not None:
-        fits = product.peak < INT32_LIMIT or (count is not None and count <= INT32_LIMIT)
-        return None if fits else ("launch", shape.span if shape else launch, product.peak)
-    if product.factor.kind == "lane" or (count is not None and count <= INT32_LIMIT):
-        return None
-    if product.widened_at and not access.address.has_wide_product:
-        return "cast", product.widened_at, None
-    is_loaded = product.factor.kind == "loaded"
-    if not product.is_certain or (step.value or INT32_LIMIT) == 1:
-        return None
-    if shape and count and (is_loaded or product.factor.kind == "program") and _is_outermost(access, product):
-        return "buffer", shape.span, count
-    sizes = (one for size in (shape and shape.sizes) or () for one in size.walk())
-    if is_loaded and (memory := next((one.span for one in sizes if one.kind == "memory"), None)):
-        return "memory", memory, None
-    if product.factor.kind == "program":
-        if vocabulary := next((one.span for one in step.factors() if one.kind == "vocabulary"), None):
-            return "vocabulary", vocabulary, None
-        is_block = any(
-            one.block in access.address.lanes and one.rounding.parts[1] == step
-            for one in access.address.starts
-        )
-        if (step.value or 0) >= table("kernels")["limits"]["wide_row"] and not is_block:
-            return "row", step.span or (shape.span if shape else launch), None
-        if step.value is None and not is_block and (label := _picks_a_class(run, access.address.pointer)):
-            return "classes", label, None
-    return ("loaded", product.factor.span, None) if is_loaded and step.value is None else None
-
-
-def _is_outermost(access: Access, product: Product) -> bool:
-    steps = [one.step.value or 0 for one in access.address.products if one.step]
-    return product.step is not None and (product.step.value or 0) >= max(steps)
-
-
-def _picks_a_class(run: Run, pointer: str) -> Span | None:
-    """A cross-entropy: it takes a row's log-sum-exp, and reads the one element that a loaded label names."""
-    if not {"exp", "log"} <= run.functions:
-        return None
-    for one in run.accesses:
-        address = one.address
-        is_picked = address.is_picked and not address.lanes
-        if address.pointer == pointer and is_picked and not one.writes:
-            return one.span
-    return None

@@ -23,7 +23,9 @@ class Product(NamedTuple):
     step: Size | None
     peak: int | None
     is_certain: bool  # both factors are known to have 32 bits
-    widened_at: Span | None = None
+    widened_at: Span | None = None  # the cast that follows it
+    is_block: bool = False  # it is where a block of the grid or of a loop begins
+    lanes: frozenset[str] = frozenset()  # those of its factor
 
 
 class Overhang(NamedTuple):
@@ -32,6 +34,7 @@ class Overhang(NamedTuple):
     block: str  # the parameter that counts them, or the number
     rounding: Size  # the "cdiv" or "pow2" that lets them
     kind: str  # "grid", "block" or "loop"
+    axis: int = -1  # of the grid
 
     @property
     def width(self) -> Size:
@@ -47,14 +50,17 @@ class Term:
     index: Index | None = None
     pointer: str = ""  # the parameter that it is an address in
     products: frozenset[Product] = frozenset()
+    wide: frozenset[Product] = frozenset()  # those that its author has made in 64 bits
+    is_widened: bool = False  # by a cast or an annotation
+    axes: frozenset[int] = frozenset()  # those of the grid that went into it
     roundings: frozenset[Size] = frozenset()  # those of the grid's axis, for a program's number
     starts: frozenset[Overhang] = frozenset()  # it is where a block begins
     lanes: frozenset[str] = frozenset()  # the blocks whose `arange` went into it
     overhangs: frozenset[Overhang] = frozenset()
     is_mask: bool = False  # made of comparisons alone, so that `lanes` is all that it bounds
     is_picked: bool = False  # it is a loaded number, or one has been added to it with no stride
-    has_wide_product: bool = False  # its author has widened the part that can be large
     items: tuple[Term, ...] = ()
+    sides: tuple[Term, ...] = ()  # of a block pointer: its offsets along each axis
 
     @property
     def block(self) -> str:
@@ -79,6 +85,8 @@ def joined(first: Term, second: Term) -> Term:
         products=first.products & second.products
         if 64 in (first.bits, second.bits)
         else first.products | second.products,
+        wide=first.wide | second.wide,
+        axes=first.axes | second.axes,
         lanes=first.lanes | second.lanes,
         overhangs=first.overhangs & second.overhangs,
     )
@@ -91,6 +99,8 @@ def bounded(*terms: Term) -> Term:
         64 if 64 in widths else None if None in widths else 32,
         index=next((one.index for one in terms if one.index), None),
         lanes=frozenset[str]().union(*(one.lanes for one in terms)),
+        is_widened=any(one.is_widened for one in terms),
+        axes=frozenset[int]().union(*(one.axes for one in terms)),
         roundings=frozenset[Size]().union(*(one.roundings for one in terms)),
     )
 
@@ -98,7 +108,8 @@ def bounded(*terms: Term) -> Term:
 def computed(sign: str, left: Term, right: Term, span: Span) -> Term:
     if left.size and right.size:
         size = applied(sign, left.size, right.size)
-        return replace(uniform(size), bits=max(left.bits or 0, right.bits or 0) or None)
+        bits = max(left.bits or 0, right.bits or 0) or None
+        return replace(uniform(size), bits=bits, is_widened=left.is_widened or right.is_widened)
     result = bounded(left, right)
     if sign in ("&", "|"):
         return replace(result, is_mask=left.is_mask and right.is_mask)
@@ -112,7 +123,7 @@ def computed(sign: str, left: Term, right: Term, span: Span) -> Term:
         return replace(
             result, peak=min(right.size.value - 1, INT32_LIMIT if left.peak is None else left.peak)
         )
-    return result if sign in ("//", "%") else Term(lanes=result.lanes)
+    return result if sign in ("//", "%") else Term(lanes=result.lanes, axes=result.axes)
 
 
 def _rank(term: Term) -> int:
@@ -135,7 +146,7 @@ def _sum(sign: str, left: Term, right: Term, result: Term, span: Span) -> Term:
         pointer=left.pointer or right.pointer,
         products=products,
         is_picked=left.is_picked or right.is_picked,
-        has_wide_product=left.has_wide_product or right.has_wide_product,
+        wide=left.wide | right.wide,
         starts=starts,
         overhangs=overhangs,
     )
@@ -144,30 +155,32 @@ def _sum(sign: str, left: Term, right: Term, result: Term, span: Span) -> Term:
 def _product(left: Term, right: Term, result: Term, span: Span) -> Term:
     """`left` is the factor that grows, if one does."""
     peak = None if left.peak is None or right.peak is None else left.peak * right.peak
-    products, step = left.products | right.products, right.size
-    if result.bits == 64:  # a cast before this product was made for this product
-        products = frozenset(one._replace(widened_at=None) for one in products)
-    is_loaded = left.index is not None and left.index.kind == "loaded"
-    if left.index and right.bits == 32 and (left.bits == 32 or (left.bits is None and is_loaded)):
-        earlier = next(
-            (one for one in left.products if one.span.start >= span.start and one.span.path == span.path),
-            None,
-        )
-        if earlier and earlier.step and step and earlier.span.start == span.start:  # `index * rows * columns`
-            products, step = products - {earlier}, applied("*", earlier.step, step)
-        products |= {Product(span, left.index, step, peak, left.bits == 32)}
+    products, wide, step = left.products | right.products, left.wide | right.wide, right.size
+    kind, axis = ("grid", min(left.axes)) if left.axes else ("loop", -1)
     starts = frozenset(
-        Overhang(right.block, one, "grid" if left.index and left.index.kind == "program" else "loop")
-        for one in left.roundings
-        if right.size and one.parts[1].equals(right.size)
+        Overhang(right.block, one, kind, axis) for one in left.roundings if step and one.parts[1].equals(step)
     )
+    if peak is None:  # however the block is tuned, the last one begins before the end
+        peak = next((size - 1 for one in starts if (size := one.rounding.parts[0].value)), None)
+    if left.index:
+        chain = (one for one in left.products | left.wide if one.span[:2] == span[:2])
+        earlier = max(chain, key=lambda one: one.span, default=None)
+        if earlier and earlier.step and step:  # `index * rows * columns`
+            products, wide, step = products - {earlier}, wide - {earlier}, applied("*", earlier.step, step)
+        made = Product(span, left.index, step, peak, left.bits == 32, None, bool(starts), left.lanes)
+        if result.bits == 64 and result.is_widened:
+            wide |= {made}
+        elif right.bits == 32 and (left.bits == 32 or (left.bits is None and left.index.kind == "loaded")):
+            products |= {made}
+        else:
+            products = left.products | right.products
     return replace(
         result,
         peak=peak,
         index=left.index,
         products=products,
+        wide=wide,
         roundings=frozenset(),
-        has_wide_product=result.bits == 64 and left.index is not None,
         starts=starts,
         overhangs=left.overhangs | right.overhangs,
     )

@@ -25,6 +25,7 @@ from gpulint.source.text import Span
 
 _LANGUAGE = "triton.language."
 _DEEPEST = 3
+_NONE = Term()  # told by its identity
 _WIDTHS = {"int64": 64, "uint64": 64, "int32": 32}
 
 
@@ -33,20 +34,24 @@ class Access(NamedTuple):
     address: Term
     writes: bool
     mask: Term | None
-    is_conditional: bool
+    arms: frozenset[tuple[int, bool]]  # the branches that it lies in, by where each begins
+    is_chosen: bool  # one of them tests a position or a remainder, and so may be its guard
 
 
 @dataclass
 class Run:
     """One launch, and what the kernel does at it."""
 
+    kernel: Span
+    via: tuple[Span, ...]  # the launch, then the calls that led to it
     grid: list[Size]
     arguments: dict[str, Value]
     tuned: set[str]  # the parameters that the launch leaves to a tuner
-    compared: set[str] = field(default_factory=set)  # the blocks whose lanes it compares with something
+    serving: set[Span] = field(default_factory=set)  # the casts that were made for a product after them
     accesses: list[Access] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)  # those of Triton's that it calls
     asserts: bool = False
+    is_pruned: bool = False  # a hook of the tuner's may choose the blocks to suit the sizes
 
 
 def width_of(vm: Machine, function: Function, dtype: nodes.Expression | None) -> int | None:
@@ -59,7 +64,8 @@ def width_of(vm: Machine, function: Function, dtype: nodes.Expression | None) ->
 class Reader:
     def __init__(self, vm: Machine, run: Run, function: Function, given: dict[str, Term], depth: int = 0):
         self.vm, self.run, self.function, self.terms, self.depth = vm, run, function, given, depth
-        self.is_conditional = False
+        self.arms: frozenset[tuple[int, bool]] = frozenset()
+        self.is_chosen = False
         self.result: Term | None = None
 
     def read(self, body: list[nodes.Statement]) -> None:
@@ -70,7 +76,7 @@ class Reader:
                     self._assign(target, term)
             elif isinstance(node, nodes.Update):
                 sides = self.term(node.target), self.term(node.value)
-                self._assign(node.target, computed(node.operator, *sides, self._span(node)))
+                self._assign(node.target, self._computed(node, *sides))
             elif isinstance(node, nodes.Evaluate):
                 self.term(node.value)
             elif isinstance(node, nodes.Return) and node.value:
@@ -98,15 +104,24 @@ class Reader:
         if test.size and test.size.value is not None:
             self.read(node.then if test.size.value else node.otherwise)
             return
-        before, outer, self.is_conditional = dict(self.terms), self.is_conditional, True
+        before, arms, was_chosen = dict(self.terms), self.arms, self.is_chosen
+        self.is_chosen |= bool(test.index or test.axes) or _has_remainder(node.test)
+        self.arms = arms | {(node.start, True)}
         self.read(node.then)
-        taken, self.terms = self.terms, before
+        taken, self.terms, self.arms = self.terms, before, arms | {(node.start, False)}
         self.read(node.otherwise)
         self.terms = {
             name: joined(term, self.terms.get(name, term)) for name, term in (self.terms | taken).items()
         }
         # What follows a branch that has done the last block's work is itself an arm.
-        self.is_conditional = outer or (len(node.then) > 1 and isinstance(node.then[-1], nodes.Return))
+        if len(node.then) < 2 or not isinstance(node.then[-1], nodes.Return):
+            self.arms, self.is_chosen = arms, was_chosen
+
+    def _computed(self, node: nodes.Binary | nodes.Update, left: Term, right: Term) -> Term:
+        term = computed(node.operator, left, right, self._span(node))
+        if node.operator == "*" and term.bits == 64:
+            self.run.serving |= {one.widened_at for one in term.products if one.widened_at}
+        return term
 
     def _counter(self, source: nodes.Expression) -> Term:
         if not isinstance(source, nodes.Call):
@@ -126,28 +141,33 @@ class Reader:
         if isinstance(node, nodes.Name):
             return self.terms.get(node.name) or self._global(node.name)
         if isinstance(node, nodes.Constant):
-            return uniform(Size(int(node.value))) if isinstance(node.value, int) else OTHER
+            return (
+                uniform(Size(int(node.value)))
+                if isinstance(node.value, int)
+                else OTHER
+                if node.value is not None
+                else _NONE
+            )
         if isinstance(node, nodes.Binary):
-            return computed(node.operator, self.term(node.left), self.term(node.right), self._span(node))
+            return self._computed(node, self.term(node.left), self.term(node.right))
         if isinstance(node, nodes.Logical):
             return replace(
                 computed("&", self.term(node.left), self.term(node.right), self._span(node)), size=None
             )
         if isinstance(node, nodes.Comparison):
-            sides = self.term(node.left), self.term(node.right)
-            self.run.compared |= bounded(*sides).lanes
-            return Term(lanes=bounded(*sides).lanes, is_mask=all(one.bits or one.lanes for one in sides))
+            return _compared(self.term(node.left), self.term(node.right))
         if isinstance(node, nodes.Subscript):
             owner = self.term(node.owner)
             return OTHER if owner.items else owner
         if isinstance(node, nodes.Display):
             return Term(items=tuple(map(self.term, node.items)))
         if isinstance(node, nodes.Conditional):
-            outer, self.is_conditional = self.is_conditional, True
-            term, self.is_conditional = joined(self.term(node.then), self.term(node.otherwise)), outer
+            outer, self.is_chosen = self.is_chosen, True
+            term, self.is_chosen = joined(self.term(node.then), self.term(node.otherwise)), outer
             return term
         if isinstance(node, nodes.Unary):
-            return Term(lanes=self.term(node.operand).lanes)
+            operand = self.term(node.operand)
+            return Term(lanes=operand.lanes, axes=operand.axes)
         return self._call(node) if isinstance(node, nodes.Call) else OTHER
 
     def _global(self, name: str) -> Term:
@@ -166,11 +186,13 @@ class Reader:
         if not name and isinstance(node.callee, nodes.Attribute) and (not root or root in self.terms):
             name, first = node.callee.name, self.term(node.callee.owner)
         if name in ("to", "cast") and node.arguments:
-            return _cast(first, width_of(self.vm, self.function, node.arguments[-1].value), span)
+            dtype = next((one for one in node.arguments if one.keyword == "dtype"), None)
+            dtype = dtype or next(one for one in reversed(node.arguments) if not one.keyword or not given)
+            return _cast(first, width_of(self.vm, self.function, dtype.value), span)
         if name == "program_id":
             return self._program(first.peak or 0, span)
         if name == "arange" and len(given) == 2:
-            return _lanes(given[1], span)
+            return _lanes(given[1], span, given[1].name in self.run.tuned and given[1].peak is None)
         if name in knowledge.names("kernels", "triton", "accesses"):
             return self._access(name, first, given, keywords, span)
         if name == "make_block_ptr":
@@ -181,29 +203,32 @@ class Reader:
         if name in knowledge.names("kernels", "triton", "unchanged"):
             return first
         if name in ("minimum", "min", "maximum", "max", "where") and len(given) > 1:
-            return bounded(*given[name == "where" :])
+            return replace(bounded(*given[name == "where" :]), axes=bounded(*given).axes)
         return OTHER if name else self._helper(node, given, keywords)
 
     def _program(self, axis: int, span: Span) -> Term:
         count = self.run.grid[axis] if axis < len(self.run.grid) else Size()
         roundings = frozenset(one for one in count.factors() if one.sign == "cdiv")
         peak = None if count.value is None else count.value - 1
-        return Term(32, peak=peak, index=Index("program", span), roundings=roundings)
+        return Term(32, peak=peak, index=Index("program", span), axes=frozenset({axis}), roundings=roundings)
 
     def _access(
         self, name: str, address: Term, given: list[Term], keywords: dict[str, Term], span: Span
     ) -> Term:
         position = 1 if name == "load" else 2
         mask = keywords.get("mask") or (given[position] if len(given) > position else None)
-        self.run.compared |= {"boundary_check"} & keywords.keys()
-        mask = OTHER if "boundary_check" in keywords or "**" in keywords else mask
-        self.run.accesses.append(Access(span, address, name != "load", mask, self.is_conditional))
+        mask = None if mask is _NONE else mask
+        if checked := keywords.get("boundary_check"):
+            mask = _boundary(address, checked)
+        mask = OTHER if "**" in keywords else mask
+        self.run.accesses.append(Access(span, address, name != "load", mask, self.arms, self.is_chosen))
         tensor = self.run.arguments.get(address.pointer)
         dtype = tensor.dtype if isinstance(tensor, Tensor) else None
+        loaded = Term(lanes=address.lanes, axes=address.axes)
         if dtype and not dtype.startswith("int"):
-            return Term(lanes=address.lanes)
+            return loaded
         bits = _WIDTHS.get(dtype, 32) if dtype else None
-        return Term(bits, index=Index("loaded", span), lanes=address.lanes, is_picked=True)
+        return replace(loaded, bits=bits, index=Index("loaded", span), is_picked=True)
 
     def _helper(self, node: nodes.Call, given: list[Term], keywords: dict[str, Term]) -> Term:
         root, *members = nodes.path_of(node.callee).split(".")
@@ -215,7 +240,7 @@ class Reader:
         parameters = [one.name for one in callee.node.parameters]
         bound = dict.fromkeys(parameters, OTHER) | dict(zip(parameters, given, strict=False)) | keywords
         reader = Reader(self.vm, self.run, callee, bound, self.depth + 1)
-        reader.is_conditional = self.is_conditional
+        reader.arms, reader.is_chosen = self.arms, self.is_chosen
         reader.read(callee.node.body)
         return reader.result or OTHER
 
@@ -238,10 +263,24 @@ def _has_remainder(root: nodes.Node) -> bool:
 def _cast(term: Term, bits: int | None, span: Span) -> Term:
     late = (one._replace(widened_at=one.widened_at or span) for one in term.products)
     is_late = bits == 64 and term.bits != 64
-    return replace(term, bits=bits or 64, products=frozenset(late) if is_late else term.products)
+    products = frozenset(late) if is_late else term.products
+    return replace(term, bits=bits or 64, products=products, is_widened=bits == 64)
 
 
-def _lanes(count: Term, span: Span) -> Term:
+def _compared(left: Term, right: Term) -> Term:
+    both = bounded(left, right)
+    is_mask = all(one.bits or one.lanes for one in (left, right))
+    return Term(index=both.index, lanes=both.lanes, axes=both.axes, is_mask=is_mask)
+
+
+def _boundary(pointer: Term, checked: Term) -> Term:
+    """The mask that a block pointer's `boundary_check` amounts to."""
+    axes = [one.peak for one in checked.items or (checked,)]
+    sides = [side for axis, side in enumerate(pointer.sides) if axis in axes]
+    return replace(bounded(*sides), is_mask=True) if len(sides) == len(axes) else OTHER
+
+
+def _lanes(count: Term, span: Span, is_tuned: bool = False) -> Term:
     size = count.size or Size()
     # A cap on the block leaves it rounded up for every smaller size.
     rounded = [
@@ -249,7 +288,7 @@ def _lanes(count: Term, span: Span) -> Term:
     ]
     return Term(
         32,
-        peak=None if count.peak is None else count.peak - 1,
+        peak=0 if is_tuned else None if count.peak is None else count.peak - 1,
         index=Index("lane", span),
         lanes=frozenset({count.block}),
         overhangs=frozenset(Overhang(count.block, one, "block") for one in rounded),
@@ -260,5 +299,6 @@ def _block_pointer(given: dict[str, Term], span: Span) -> Term:
     """Its own offsets are widened before they are multiplied."""
     base, offsets, blocks = (given.get(name, OTHER) for name in ("base", "offsets", "block_shape"))
     axes = zip(offsets.items, blocks.items, strict=False)
-    sums = (computed("+", offset, _lanes(block, span), span) for offset, block in axes)
-    return replace(base, overhangs=frozenset(one for term in sums for one in term.overhangs))
+    sides = tuple(computed("+", offset, _lanes(block, span), span) for offset, block in axes)
+    overhangs = frozenset(one for side in sides for one in side.overhangs)
+    return replace(base, lanes=bounded(*sides).lanes, overhangs=overhangs, sides=sides)

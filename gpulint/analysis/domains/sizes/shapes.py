@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import zip_longest
 
 from gpulint.analysis.domains.sizes.terms import (
     ONE,
+    Row,
     Shape,
     Size,
     applied,
@@ -30,6 +32,7 @@ from gpulint.analysis.model.values import (
     literal,
 )
 from gpulint.analysis.torch.indexing import parts_of
+from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
 
 Sizes = tuple[Size, ...]
@@ -62,6 +65,20 @@ def shape_of(operation: Operation) -> Shape | None:
         if sizes is None
         else Shape(sizes, model.span if model and operation.kind != "create" else call.span)
     )
+
+
+def row_of(operation: Operation) -> Row | None:
+    """For a result whose shape is not known."""
+    call = operation.call
+    name = call.name.rpartition(".")[2]
+    if operation.layer and (weight := weight_shape(operation.layer)) and weight.sizes:
+        return Row(weight.sizes[name != "Linear"])
+    keeps = operation.kind == "move" or name in knowledge.names("kernels", "sizes", "same_shape")
+    if name == "__getitem__":  # such as `logits[..., :-1, :]`
+        parts = parts_of(call.arguments[1])
+        last = parts[-1] if parts else None
+        keeps = isinstance(last, Slice) and all(map(is_none, last.bounds))
+    return call.arguments[0].note(Row) if keeps and call.arguments else None
 
 
 def weight_shape(layer: Instance) -> Shape | None:
@@ -108,19 +125,37 @@ def _computed(operation: Operation, name: str) -> Sizes | None:
     if operation.layer and first:
         if (weight := weight_shape(operation.layer)) and weight.sizes:
             return (*first[:-1], weight.sizes[0]) if name == "Linear" else (*first, weight.sizes[1])
-        return first if name.endswith(("Norm", "LU", "Sigmoid", "Dropout")) else None
+        return first if name.endswith(tuple(table("kernels")["sizes"]["same_shape_layers"].split())) else None
+    if name == "embedding" and first and (second := sizes_of(call.get(1))):
+        return (*first, second[-1])
+    if name in ("expand", "repeat") and first and (given := _given(call.arguments[1:])):
+        pairs = zip((*[ONE] * len(given), *first)[-len(given) :], given, strict=True)
+        return tuple(
+            applied("*", old, new) if name == "repeat" else old if new.value == -1 else new
+            for old, new in pairs
+        )
     if name in ("matmul", "mm", "bmm", "linear") and first and (second := sizes_of(call.get(1))):
         return (*first[:-1], second[0 if name == "linear" else -1]) if 1 < len(second) <= len(first) else None
-    shapes = {sizes_of(one) for one in operation.inputs if one.rank != 0}
     is_elementwise = row is not None and row.mixing == "elementwise" and row.rank == "broadcast"
-    return shapes.pop() if is_elementwise and len(shapes) == 1 else None
+    return (
+        _broadcast([sizes_of(one) for one in operation.inputs if one.rank != 0]) if is_elementwise else None
+    )
+
+
+def _broadcast(shapes: list[Sizes | None]) -> Sizes | None:
+    known = [one for one in shapes if one]
+    # Beside an operand that is not known, a batch of matrices is taken to be the larger.
+    if not known or (None in shapes and max(map(len, known)) < 3):
+        return None
+    axes = zip_longest(*(one[::-1] for one in known), fillvalue=ONE)
+    return tuple(next((one for one in axis if one.value != 1), ONE) for axis in axes)[::-1]
 
 
 def _reshaped(old: Sizes | None, new: Sizes | None) -> Sizes | None:
     if new is None or not any(one.value == -1 for one in new):
         return new
     rest = product(one for one in new if one.value != -1)
-    whole = product(old) if old else Size(key=object())
+    whole = product(old) if old else Size(key=object(), kind="count")
     return tuple(
         one if one.value != -1 else whole if rest is ONE else applied("//", whole, rest) for one in new
     )
@@ -140,6 +175,10 @@ def _viewed(name: str, call: Call, axes: Axes) -> Axes | None:
         part = size_of(given) if given and is_number(given) else Size(key=object())
         axes[axis] = applied("//", whole, part) if name == "chunk" else part, stride
         return axes
+    if name == "unsqueeze" and (axis := _axis(call.get(1, "dim"), len(axes) + 1)) is not None:
+        return [*axes[:axis], (ONE, ONE), *axes[axis:]]
+    if name == "squeeze" and (axis := _axis(call.get(1, "dim"), len(axes))) is not None:
+        return [one for position, one in enumerate(axes) if position != axis or one[0].value not in (1, None)]
     if name == "transpose":
         first, second = (_axis(one, len(axes)) for one in (call.get(1, "dim0"), call.get(2, "dim1")))
         if first is not None and second is not None:

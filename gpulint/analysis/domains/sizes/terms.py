@@ -27,13 +27,14 @@ FOLDS: dict[str, Callable[[int, int], int]] = {
 
 @dataclass(frozen=True)
 class Size(Fact):
-    """`sign` is an operator, or "cdiv" or "pow2" for a rounding; a leaf has none."""
+    """`sign` is an operator, or "cdiv" or "pow2" for a rounding, or "any" of a list; a leaf has none."""
 
     value: int | None = None
     sign: str = ""
     parts: tuple[Size, ...] = ()
     key: Hashable = None  # tells one unknown leaf from another
-    kind: str = ""  # of a leaf: "vocabulary", or "memory" for what a GPU has
+    # Of a leaf: "vocabulary"; "memory" for what a GPU has; or an `outer_kind`.
+    kind: str = field(default="", compare=False)
     span: Span | None = field(default=None, compare=False)
     depth: int = field(default=0, compare=False)
 
@@ -48,11 +49,29 @@ class Size(Fact):
     def factors(self) -> list[Size]:
         return [one for part in self.parts for one in part.factors()] if self.sign == "*" else [self]
 
+    @property
+    def most(self) -> int | None:
+        """An upper bound."""
+        if self.value is not None or self.sign not in ("*", "//", "any"):
+            return self.value
+        bounds = [one.most or 0 for one in self.parts]
+        if self.sign == "//":
+            return bounds[0] // (self.parts[1].value or 1) or None
+        return (math.prod(bounds) if self.sign == "*" else max(bounds)) or None
+
     def equals(self, other: Size) -> bool:
         return self == other or (self.value is not None and self.value == other.value)
 
 
 ONE = Size(1)
+
+
+@dataclass(frozen=True)
+class Stride:
+    """The key of a stride that is not known."""
+
+    tensor: Hashable
+    axis: int
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,11 @@ class Shape(Fact):
         return self.view_strides or tuple(product(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
     @property
+    def most(self) -> int | None:
+        """An upper bound on the extent of a whole tensor."""
+        return product(self.sizes).most if self.sizes and not self.view_strides else None
+
+    @property
     def extent(self) -> int | None:
         """How many elements lie from its first to its last."""
         extent = 1
@@ -78,6 +102,21 @@ class Shape(Fact):
                 return None
             extent += (size.value - 1) * stride.value
         return extent if self.sizes else None
+
+
+@dataclass(frozen=True)
+class Row(Fact):
+    """The last axis of a tensor whose others are not known."""
+
+    size: Size
+
+    def joined(self, other: Row | None) -> Row | None:
+        return self if self == other else None
+
+
+def outer_kind(rank: int) -> str:
+    """Of any axis but the last. A weight has those too, but seldom four axes, as attention's inputs have."""
+    return "length" if rank >= 4 else "count"
 
 
 def is_number(value: Value) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import replace
 
 from gpulint.analysis.domains.sizes.defaults import Defaults
-from gpulint.analysis.domains.sizes.shapes import shape_of, weight_shape
+from gpulint.analysis.domains.sizes.shapes import row_of, shape_of, weight_shape
 from gpulint.analysis.domains.sizes.terms import (
     ONE,
+    Row,
     Shape,
     Size,
+    Stride,
     applied,
     is_number,
+    outer_kind,
     power_of_two,
     product,
     size_of,
@@ -62,8 +64,13 @@ class Sizes(Tracker):
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         if operator == "[]" and isinstance(operands[0], Sequence) and operands[0].kind == "size":
-            owner, axis = operands[0].note(Size), literal(operands[1])
-            return _number(Size(key=(owner.key, axis))) if owner and isinstance(axis, int) else result
+            axis = literal(operands[1])
+            tensor = getattr(operands[0].note(Size), "key", None)
+            return (
+                _number(_axis(tensor, axis))
+                if isinstance(tensor, Value) and isinstance(axis, int)
+                else result
+            )
         if not all(map(is_number, operands)) or operator not in (*_SIGNS, "<<", "**"):
             return result
         sizes = [size_of(one) for one in operands]
@@ -79,6 +86,12 @@ class Sizes(Tracker):
         if sizes[1].sign == "bits" and sizes[0].value == (1 if operator == "<<" else 2):
             return noted(result, power_of_two(sizes[1].parts[0], span))
         return result
+
+    def iterated(self, source: Value, element: Value, span: Span) -> Value:
+        members = source.items.members if isinstance(source, Sequence) and source.items.exact else ()
+        if members and isinstance(element, Scalar) and all(type(literal(one)) is int for one in members):
+            return noted(element, Size(None, "any", tuple(map(size_of, members)), key=element))
+        return element
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         if name == "shape" and isinstance(owner, Tensor | Opaque):
@@ -99,14 +112,14 @@ class Sizes(Tracker):
         return result
 
     def _shape(self, tensor: Value, span: Span) -> Value:
-        sizes, key = sizes_of(tensor), _identity(tensor)
+        sizes = sizes_of(tensor)
         if sizes is None and (count := self._unpacked_into(span)):
-            sizes = tuple(Size(key=(key, axis)) for axis in range(count))
+            sizes = tuple(_axis(tensor, axis, count) for axis in range(count))
         if sizes is not None:
             return sequence("size", map(_number, sizes))
         rank = tensor.rank if isinstance(tensor, Tensor) and tensor.rank and tensor.rank > 0 else 0
         shape = sequence("size", [Scalar() for _ in range(rank or 1)], exact=bool(rank))
-        return noted(shape, Size(key=key))
+        return noted(shape, Size(key=tensor))
 
     def _unpacked_into(self, span: Span) -> int:
         around = self.vm.enclosing(span)
@@ -126,18 +139,23 @@ class Sizes(Tracker):
         if name in ("size", "stride", "numel", "nelement") and isinstance(call.receiver, Tensor | Opaque):
             axis = call.get(isinstance(call.receiver, Tensor) or call.name.startswith("torch."), "dim")
             return self._measure(call.receiver, name, axis, call.span) or result
+        if call.name in ("math.prod", "numpy.prod") and given and isinstance(given[0], Sequence):
+            return noted(result, product(map(size_of, leaves(given[0])))) if given[0].items.exact else result
         size = _rounding(call, name, [size_of(one) for one in given]) if all(map(is_number, given)) else None
         return noted(result, size) if size else result
 
     def _measure(self, tensor: Value, name: str, axis: Value | None, span: Span) -> Value | None:
-        shape, sizes, key, position = tensor.note(Shape), sizes_of(tensor), _identity(tensor), literal(axis)
+        shape, sizes, position = tensor.note(Shape), sizes_of(tensor), literal(axis)
         if name in ("numel", "nelement"):
-            return _number(Size(key=(key, None)) if sizes is None else product(sizes))
+            return _number(_axis(tensor, None) if sizes is None else product(sizes))
         if name == "size" and axis is None:
             return self._shape(tensor, span)
         if sizes is None:
-            is_size = name == "size" and isinstance(position, int)
-            return _number(Size(key=(key, position))) if is_size else None
+            if name == "stride" and position == -2 and (row := tensor.note(Row)):
+                return _number(row.size)
+            if name == "stride" and isinstance(position, int):
+                return _number(Size(key=Stride(tensor, position)))
+            return _number(_axis(tensor, position)) if name == "size" and isinstance(position, int) else None
         found = sizes if name == "size" or shape is None else shape.strides
         if axis is None:
             return sequence("tuple", map(_number, found))
@@ -149,8 +167,23 @@ class Sizes(Tracker):
 
     def operated(self, operation: Operation) -> None:
         results = [one for one in leaves(operation.result) if isinstance(one, Tensor)]
-        if results and results[0] is not operation.written and (shape := shape_of(operation)):
-            results[0].notes += (shape,)
+        if (
+            results
+            and results[0] is not operation.written
+            and (shape := shape_of(operation) or row_of(operation))
+        ):
+            for result in results if operation.call.name.endswith(".chunk") else results[:1]:
+                result.notes += (shape,)
+
+
+def _axis(tensor: Value, axis: int | None, rank: int | None = None) -> Size:
+    """One size of a tensor whose shape is not known; with no axis, the number of its elements."""
+    is_last = axis == -1 or (rank is not None and axis == rank - 1)
+    if is_last and (row := tensor.note(Row)):
+        return row.size
+    leads = axis is None or axis == 0 or axis < -1 or (rank is not None and not is_last)
+    is_weight = isinstance(tensor, Tensor) and tensor.registered
+    return Size(key=(tensor, axis), kind=outer_kind(rank or 0) if leads and not is_weight else "")
 
 
 def _is_method(value: Value, name: str) -> bool:
@@ -158,14 +191,9 @@ def _is_method(value: Value, name: str) -> bool:
 
 
 def _without_sizes(value: Value) -> Value:
-    if not value.note(Size) and not value.note(Shape):
+    if not any(isinstance(one, Size | Shape | Row) for one in value.notes):
         return value
-    return replace(value, notes=tuple(one for one in value.notes if not isinstance(one, Size | Shape)))
-
-
-def _identity(tensor: Value) -> Hashable:
-    tensor = (tensor.tensor or tensor) if isinstance(tensor, Opaque) else tensor
-    return tensor.storage if isinstance(tensor, Tensor) else tensor
+    return replace(value, notes=tuple(one for one in value.notes if not isinstance(one, Size | Shape | Row)))
 
 
 def _rounding(call: Call, name: str, sizes: list[Size]) -> Size | None:

@@ -1,0 +1,138 @@
+"""Which accesses of a Triton kernel have lanes past the end at a launch, and what shows that they do."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from gpulint.analysis.domains.kernels.offsets import Overhang
+from gpulint.analysis.domains.kernels.reader import Access, Run
+from gpulint.analysis.domains.sizes.terms import Shape, Size, Stride, outer_kind, size_of, sizes_of
+from gpulint.analysis.model.kernel_events import UnguardedAccess
+from gpulint.analysis.model.values import Value
+
+
+class Checks(NamedTuple):
+    """What the code before a launch has done about its sizes."""
+
+    keys: frozenset[Hashable] = frozenset()  # of those that it has tested or divided
+    divisors: frozenset[Size] = frozenset()
+    widths: frozenset[Hashable] = frozenset()  # the keys of those that equal a tensor's inner size
+    minds_limit: bool = False  # it has compared something with 2^31
+
+
+def overhangs(run: Run, checked: Checks) -> Iterator[UnguardedAccess]:
+    for access in () if run.asserts else run.accesses:
+        tensor = run.arguments.get(access.address.pointer)
+        if access.is_chosen or tensor is None or has_room(tensor) or _has_rounded_rows(access):
+            continue
+        for one in sorted(access.address.overhangs, key=lambda one: (one.block, one.axis)):
+            if _may_bound(access, one) or not _can_overhang(one, checked):
+                continue
+            masked = [
+                each for each in run.accesses if one in each.address.overhangs and _may_bound(each, one)
+            ]
+            if not any(_is_alternative(access, each) for each in masked) and (
+                reason := _reason(run, checked, access, one, masked)
+            ):
+                yield UnguardedAccess(
+                    access.span,
+                    run.kernel,
+                    access.writes,
+                    one.kind,
+                    one.rounding.span or run.via[0],
+                    reason,
+                    masked[0].span if masked else None,
+                    one.rounding.parts[0].value,
+                    one.width.value,
+                    is_masked=access.mask is not None,
+                    via=run.via,
+                )
+
+
+def _reason(run: Run, checked: Checks, access: Access, overhang: Overhang, masked: list[Access]) -> str:
+    size = overhang.rounding.parts[0]
+    if run.is_pruned and overhang.block in run.tuned:
+        return "" if overhang.kind == "loop" else "width"
+    if size.value is not None:
+        return "size"
+    if _is_count(run, checked, size) and (masked or overhang.kind != "loop"):
+        return "count"
+    # A width is chosen to be a multiple of any usual block, but not to be a power of two.
+    matters = overhang.kind == "block" or access.writes
+    is_width = any(isinstance(one.key, tuple) for one in size.walk())
+    matters |= (
+        not is_width and "dot" not in run.functions and any(_counts_rows(one, overhang) for one in masked)
+    )
+    if any(matters or one.address.pointer == access.address.pointer for one in masked):
+        return "admitted"
+    return {"block": "rounded", "grid": "width"}.get(overhang.kind, "")
+
+
+def _is_count(run: Run, checked: Checks, size: Size) -> bool:
+    """Whether the data decide it, as they do a batch or a length, and no choice of the model's does."""
+    rows = [sizes[-1] for one in run.arguments.values() if len(sizes := sizes_of(one) or ()) > 1]
+    widths = checked.widths | {one.key for row in rows for one in row.walk()}
+    strides = [key for one in run.arguments.values() if isinstance(key := size_of(one).key, Stride)]
+    for leaf in size.walk():
+        later = [one.axis for one in strides if leaf.key in [(one.tensor, axis) for axis in range(one.axis)]]
+        kind = leaf.kind or (outer_kind(max(later) + 1) if later else "")
+        if kind in ("length", "vocabulary") or (kind == "count" and leaf.key not in widths):
+            return True
+    return False
+
+
+def _counts_rows(access: Access, overhang: Overhang) -> bool:
+    """Whether its lanes alone have a stride, and others run along each row."""
+    strided = frozenset[str]().union(*(one.lanes for one in access.address.products | access.address.wide))
+    return {overhang.block} == strided != access.address.lanes
+
+
+def _may_bound(access: Access, overhang: Overhang) -> bool:
+    mask = access.mask
+    if mask is None or not mask.is_mask:
+        return mask is not None
+    # Both sides of a square tile have the one block.
+    sides = {one.axis for one in access.address.overhangs if one.block == overhang.block and one.axis >= 0}
+    is_other_side = overhang.axis in sides - mask.axes and not sides.isdisjoint(mask.axes)
+    return overhang.block in mask.lanes and not is_other_side
+
+
+def _is_alternative(access: Access, masked: Access) -> bool:
+    """A flag picks between the two, as a heuristic does for sizes that divide."""
+    is_apart = bool(access.arms - masked.arms) and bool(masked.arms - access.arms)
+    return is_apart and access.address.pointer == masked.address.pointer and access.writes == masked.writes
+
+
+def _can_overhang(overhang: Overhang, checked: Checks) -> bool:
+    size, block = overhang.rounding.parts[0], overhang.width
+    if block.value == 1:
+        return False
+    if block.value and any(one.value and one.value % block.value == 0 for one in (size, *size.factors())):
+        return False
+    if size.value is not None and block.value:
+        return True
+    if any(one.equals(block) or _is_rounding(one) for one in size.walk()):
+        return False
+    if size.value is not None and size.value % 16 == 0:
+        return False  # the block is tuned, and may well divide it
+    if any(one.equals(block) or (one.value or 1) % (block.value or 16) == 0 for one in checked.divisors):
+        return False
+    return checked.keys.isdisjoint(leaf.key for leaf in size.walk())
+
+
+def has_room(tensor: Value) -> bool:
+    """Whether it was padded, or made with a size that is rounded up."""
+    shape = tensor.note(Shape)
+    if shape is None or shape.sizes is None:
+        return shape is not None
+    return any(_is_rounding(one) for size in shape.sizes for one in size.walk())
+
+
+def _has_rounded_rows(access: Access) -> bool:
+    steps = (one.step for one in access.address.products | access.address.wide if not one.is_block)
+    return any(_is_rounding(one) for step in steps if step for one in step.factors())
+
+
+def _is_rounding(size: Size) -> bool:
+    return size.sign in ("cdiv", "pow2", "%")
