@@ -14,7 +14,7 @@ _REASONS = {
     "launch": ("it reaches {reaches:,} at this launch", "the sizes come from here"),
     "buffer": ("the tensor has {reaches:,} elements", "the tensor is made here"),
     "memory": ("the tensor is sized to fill the GPU", "its size comes from here"),
-    "row": ("a row has {step:,} elements", "the size of a row comes from here"),
+    "row": ("a row has {reaches:,} elements", "the size of a row comes from here"),
     "vocabulary": ("a row is as long as the vocabulary", "the size of a row comes from here"),
     "cast": ("it is widened only afterwards", "too late"),
     "twin": ("the same index is widened for another tensor", "widened here"),
@@ -43,7 +43,7 @@ def index_overflow(facts: Facts) -> Iterator[Diagnostic]:
         cast = "`static_cast<int64_t>(index) * size`" if event.is_cuda else "`index.to(tl.int64) * size`"
         yield Diagnostic(
             f"`{facts.text(event.span)}` is computed in 32 bits and wraps {wraps}: "
-            + why.format(reaches=event.reaches, step=event.step),
+            + why.format(reaches=event.reaches),
             Label(event.span, "computed in 32 bits"),
             tuple(Label(*one) for one in related.items()),
             f"widen a factor before multiplying: {cast}",

@@ -12,6 +12,7 @@ from gpulint.source.text import Span
 _ROUNDINGS = {
     "grid": ("the grid is rounded up here", "a multiple of the block"),
     "block": ("the block is rounded up here", "a power of two"),
+    "row": ("the block may be longer than this", "that of the block"),
     "loop": ("the last pass is not a whole block", "a multiple of the block"),
 }
 # From the strongest evidence to the weakest.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpulint.source.text import Span
 
@@ -30,7 +31,7 @@ class UnguardedAccess:
     span: Span
     kernel: Span
     writes: bool
-    rounding: str  # "grid", "block" or "loop"
+    rounding: str  # "grid", "block", "row" or "loop"
     rounded_at: Span
     reason: str  # why the size need not fill the block: one of those that the rule words
     masked_at: Span | None = None  # where the kernel bounds the same offsets
@@ -41,12 +42,19 @@ class UnguardedAccess:
     via: tuple[Span, ...] = ()
 
 
+class Argument(NamedTuple):
+    """A number, or a tensor or its memory, as far as it is known."""
+
+    number: int | None = None
+    sizes: tuple[int, ...] | None = None
+    extent: int | None = None  # how many elements lie from its first to its last
+
+
 @dataclass(frozen=True)
-class LargeArgument:
-    """A tensor with more than 2^31 elements is given to a function that may be an extension's."""
+class LargeCall:
+    """Large sizes are given to a function that may be an extension's."""
 
     function: str
-    position: int
-    count: int
-    made_at: Span
+    arguments: tuple[Argument, ...]
+    made_at: Span  # the largest of them
     via: tuple[Span, ...]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.model.kernel_events import LargeArgument, NarrowOffset
+from gpulint.analysis.model.kernel_events import LargeCall, NarrowOffset
 from gpulint.analysis.native.events import Event, NativeEvent, OffStreamWork, UncheckedLaunch, UnguardedWork
 from gpulint.analysis.native.python_use import is_called_under_guard, is_harmless
 from gpulint.source.project import Project
@@ -36,12 +36,12 @@ def analyse_native(facts: Facts) -> None:
                 isinstance(event, OffStreamWork | UncheckedLaunch | UnguardedWork) and not event.harmless
             )
             facts.add(replace(event, harmless=True) if weighed and is_harmless(facts, event) else event)
-    for given in facts.of(LargeArgument):
+    for given in facts.of(LargeCall):
         for overflow in _overflows(project, path, given):
             facts.add(overflow)
 
 
-def _overflows(project: Project, path: str, given: LargeArgument) -> list[NarrowOffset]:
+def _overflows(project: Project, path: str, given: LargeCall) -> list[NarrowOffset]:
     from gpulint.analysis.native.large_arguments import overflows_for
     from gpulint.analysis.native.program import Program
     from gpulint.source.native.inline import inline_extensions

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gpulint.analysis.model.kernel_events import INT32_LIMIT, NarrowOffset, UnguardedAccess
+from gpulint.analysis.model.kernel_events import INT32_LIMIT, Argument, NarrowOffset, UnguardedAccess
 from gpulint.analysis.native.launch_sizes import LaunchTerms, launch_terms
 from gpulint.analysis.native.names import listed
 from gpulint.analysis.native.symbols import Symbols
@@ -30,7 +30,7 @@ class _Product(NamedTuple):
     is_unsigned: bool
     by: Node | None = None  # the parameter that is the other factor, or the block's width
     widened_at: Node | None = None  # the conversion that follows it
-    is_large: bool = False  # it addresses memory that is known to pass 2^31 elements
+    extent: int | None = None  # of the memory that it addresses
     is_wide_row: bool = False  # a block's number times a parameter, in 64 bits
 
     @property
@@ -58,7 +58,7 @@ class _Term:
     products: frozenset[_Product] = frozenset()
     wide: frozenset[_Product] = frozenset()  # those that are not known to have 32 bits
     is_pointer: bool = False  # into memory that the kernel is given
-    is_large: bool = False  # that memory is known to pass 2^31 elements
+    extent: int | None = None  # of that memory
     origin: Node | None = None  # the parameter or the built-in variable that it is
     spans_grid: bool = False  # `gridDim` went into it
 
@@ -67,27 +67,31 @@ def kernel_events(symbols: Symbols, unit: Unit) -> Iterator[NarrowOffset | Ungua
     for function in unit.all_functions():
         for node in function.body.walk() if not function.kernel and "<<<" in function.text else ():
             if node.kind == "launch":
-                yield from launch_events(symbols, function, node, set())
+                yield from launch_events(symbols, function, node)
 
 
 def launch_events(
-    symbols: Symbols, function: Function, launch: Node, large: set[int]
+    symbols: Symbols, function: Function, launch: Node, given: Sequence[Argument] = ()
 ) -> Iterator[NarrowOffset | UnguardedAccess]:
-    """`large` are the positions of the arguments that are known to be too large for 32 bits."""
+    """`given` is what is known of the arguments of the function that launches."""
     kernels = [one for one in symbols.functions(launch.children[0].text, function.unit) if one.kernel]
     if len(kernels) == 1 and (body := kernels[0].device_body):
-        reader = _Reader(symbols, kernels[0], launch_terms(symbols, function, launch), large)
+        reader = _Reader(symbols, kernels[0], launch_terms(symbols, function, launch, given))
         reader.run(body)
         yield from reader.events(function.unit.expanded.use(launch.start, launch.end), _divides(function))
 
 
 def _divides(function: Function) -> bool:
     """Whether it takes a remainder, as an assertion of divisibility or a padding does."""
-    return any(node.kind == "binary" and node.text in ("%", "&") for node in function.body.flattened())
+    binaries = [node for node in function.body.flattened() if node.kind == "binary"]
+    # `n / size + (n % size > 0)` only rounds up.
+    roundings = (node for node in binaries if node.text == "+" and node.children[0].text == "/")
+    inside = {part for node in roundings for part in node.flattened()}
+    return any(node.text in ("%", "&") and node not in inside for node in binaries)
 
 
 class _Reader:
-    def __init__(self, symbols: Symbols, kernel: Function, launch: LaunchTerms, large: set[int]) -> None:
+    def __init__(self, symbols: Symbols, kernel: Function, launch: LaunchTerms) -> None:
         self.symbols, self.kernel, self.launch = symbols, kernel, launch
         self.terms: dict[str, _Term] = {}
         self.tested: set[str] = set()  # the axes that a comparison has looked at so far
@@ -102,7 +106,7 @@ class _Reader:
         self.addressed: list[_Product] = []
         self.wide_bounds: dict[Node, Node] = {}  # for a product, the 64-bit size that it is compared with
         for position, parameter in enumerate(kernel.parameters):
-            value = launch.arguments[position] if position < len(launch.arguments) else None
+            value, _, extent = launch.arguments[position] if position < len(launch.arguments) else Argument()
             bits, is_unsigned = self._width(parameter.type)
             is_pointer = parameter.type.pointer
             self.terms[parameter.text] = _Term(
@@ -112,7 +116,7 @@ class _Reader:
                 value,
                 is_pointer=is_pointer,
                 origin=parameter,
-                is_large=position in large,
+                extent=extent,
             )
 
     def events(self, launch: Span, is_checked: bool) -> Iterator[NarrowOffset | UnguardedAccess]:
@@ -131,16 +135,27 @@ class _Reader:
                 place, index = self._span(one.node), self._span(one.factor)
                 evidence = self._span(found[1]) if found[1] else launch
                 yield NarrowOffset(
-                    place, kernel, index, found[0], evidence, one.peak, one.step, limit, True, via
+                    place,
+                    kernel,
+                    index,
+                    found[0],
+                    evidence,
+                    one.peak or one.extent,
+                    one.step,
+                    limit,
+                    True,
+                    via,
                 )
 
     def _evidence(self, product: _Product, limit: int) -> tuple[str, Node | None] | None:
         """Why a product may pass the limit, and where that shows if not at the launch."""
+        if product.extent is not None and product.extent <= limit:
+            return None
         if product.peak is not None:
             return ("launch", None) if product.peak >= limit else None
         if product.is_thread_number and self.strides_over_grid:
             return None  # such a grid is capped, and the loop covers the rest
-        if product.is_large:
+        if product.extent:
             return "buffer", None
         bound = self.wide_bounds.get(product.node)
         if product.widened_at and product.widened_at not in self.serving and product.factor.kind != "name":
@@ -264,7 +279,7 @@ class _Reader:
         products = sorted(address.products, key=lambda one: (one.node.start, -one.node.end))
         self.widened |= {(one.factor.text, one.by): one.node for one in address.wide if one.is_wide_row}
         if not address.wide:
-            self.addressed += [one._replace(is_large=address.is_large) for one in products]
+            self.addressed += [one._replace(extent=address.extent) for one in products]
         self.unbounded += [
             (node, writes, axis) for axis in sorted(address.blocks & address.threads - self.tested)
         ]
@@ -324,7 +339,12 @@ class _Reader:
         is_unsigned = left.is_unsigned or right.is_unsigned
         result = _Term(bits, is_unsigned, index=grower.index, is_loaded=grower.is_loaded, touches=touches)
         if sign not in ("+", "*"):
-            return replace(result, is_pointer=left.is_pointer)
+            peak = left.peak // right.value if sign == "/" and left.peak is not None and right.value else None
+            return replace(
+                result,
+                peak=right.value - 1 if sign == "%" and right.value else peak,
+                is_pointer=left.is_pointer,
+            )
         value, peak = (
             None if one is None or two is None else one + two if sign == "+" else one * two
             for one, two in ((left.value, right.value), (left.peak, right.peak))
@@ -349,7 +369,7 @@ class _Reader:
             threads=left.threads | right.threads,
             products=products,
             is_pointer=pointer is not None,
-            is_large=pointer is not None and pointer.is_large,
+            extent=pointer.extent if pointer else None,
             wide=wide,
             spans_grid=left.spans_grid or right.spans_grid,
         )

@@ -7,11 +7,13 @@ they overflow, so any count fits the first dimension of a grid.
 from __future__ import annotations
 
 import math
+import operator
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from gpulint.analysis.model.kernel_events import Argument
 from gpulint.analysis.native.names import in_library, listed
 from gpulint.analysis.native.symbols import Symbols
 from gpulint.analysis.native.values import Point
@@ -26,6 +28,17 @@ _MAX_TERMS = 2_000
 _AXES = ("x", "y", "z")
 _INTEGER = re.compile(r"\b(?:u?int(?:\d+_t)?|long|unsigned|size_t)$")
 _WHOLE = re.compile(r"(\d{1,18})\.0*f?")
+_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.floordiv,
+    "%": operator.mod,
+    ">": operator.gt,
+    "!=": operator.ne,
+    "min": min,
+    "max": max,
+}
 _EXITS = ("return", "throw", "continue", "break")
 
 
@@ -39,7 +52,7 @@ class LaunchTerms(NamedTuple):
 
     grid: dict[str, int | None]
     block: dict[str, int | None]
-    arguments: list[int | None]
+    arguments: list[Argument]
     rounded_axes: frozenset[str]  # along which the blocks cover a size that is not known, and may pass it
     width_axes: frozenset[str]  # those of them whose size is an inner one of a tensor
     minds_limit: bool  # its function asks whether 32 bits are enough
@@ -50,6 +63,7 @@ class _Term:
 
     def __init__(self, sign: str = "", parts: Sequence[_Term] = (), most: float = math.inf) -> None:
         self.sign, self.parts, self.most = sign, parts, most
+        self.tensor = Argument()  # that it is, or whose memory or method it is
 
 
 def path_to(root: Node, target: Node) -> list[Node]:
@@ -61,19 +75,43 @@ def path_to(root: Node, target: Node) -> list[Node]:
     return path[::-1] if path[-1] is root else []
 
 
-def _run_up_to(symbols: Symbols, function: Function, launch: Node) -> _Run | None:
-    path = path_to(function.body, launch)
-    if launch.kind != "launch" or len(launch.children[1].children) < 2 or not path:
+def _run_up_to(
+    symbols: Symbols, function: Function, place: Node, given: Sequence[Argument] = ()
+) -> _Run | None:
+    path = path_to(function.body, place)
+    if not path:
         return None
     run = _Run(symbols, function.unit, {each.text: _given(each) for each in function.parameters})
+    for parameter, argument in zip(function.parameters, given, strict=False):
+        if argument.number is None:
+            run.variables[parameter.text].tensor = argument
+        else:
+            run.variables[parameter.text] = run.number(argument.number)
     for node, towards in pairwise(path):
         run.descend(node, towards)
     return run
 
 
-def launch_terms(symbols: Symbols, function: Function, launch: Node) -> LaunchTerms:
+def call_arguments(
+    symbols: Symbols, function: Function, call: Node, given: Sequence[Argument]
+) -> list[Argument]:
+    run = _run_up_to(symbols, function, call, given)
+    return [_argument(run.term(each)) for each in call.children[1:]] if run else []
+
+
+def _is_launch(node: Node) -> bool:
+    return node.kind == "launch" and len(node.children[1].children) >= 2
+
+
+def _argument(term: _Term) -> Argument:
+    return term.tensor._replace(number=_exact(term))
+
+
+def launch_terms(
+    symbols: Symbols, function: Function, launch: Node, given: Sequence[Argument]
+) -> LaunchTerms:
     minds_limit = not function.words.isdisjoint(listed("integers", "guards"))
-    run = _run_up_to(symbols, function, launch)
+    run = _run_up_to(symbols, function, launch, given) if _is_launch(launch) else None
     if run is None:
         return LaunchTerms({}, {}, [], frozenset(), frozenset(), minds_limit)
     grid, block = (run.axes(run.term(each)) for each in launch.children[1].children[:2])
@@ -83,8 +121,22 @@ def launch_terms(symbols: Symbols, function: Function, launch: Node) -> LaunchTe
     numbers = (
         {axis: _exact(each) for axis, each in zip(_AXES, terms, strict=True)} for terms in (grid, block)
     )
-    arguments = [_exact(run.term(each)) for each in launch.children[2:]]
+    arguments = [_argument(run.term(each)) for each in launch.children[2:]]
     return LaunchTerms(next(numbers), next(numbers), arguments, rounded, widths, minds_limit)
+
+
+def _measured(tensor: Argument, given: Sequence[Node]) -> int | None:
+    """What `size(axis)` or, with nothing given, `numel()` gives."""
+    sizes = tensor.sizes or ()
+    if not given:
+        return math.prod(sizes) if sizes else None
+    text = "".join(one.text for one in given[0].walk())
+    return {str(axis): sizes[axis] for axis in range(-len(sizes), len(sizes))}.get(text)
+
+
+def _is_one_more(term: _Term) -> bool:
+    """1, or a test of a remainder."""
+    return _exact(term) == 1 or (term.sign in (">", "!=") and term.parts[0].sign == "%")
 
 
 def _is_width(size: _Term) -> bool:
@@ -97,7 +149,7 @@ def _exact(term: _Term) -> int | None:
 
 
 def launch_sizes(symbols: Symbols, launch: Point) -> Sizes:
-    run = _run_up_to(symbols, launch.function, launch.node)
+    run = _run_up_to(symbols, launch.function, launch.node) if _is_launch(launch.node) else None
     if run is None:
         return Sizes()
     grid, block, *rest = map(run.term, launch.node.children[1].children[:3])
@@ -197,9 +249,9 @@ class _Run:
         if self.steps > _MAX_TERMS:
             return _Term()
         if node.kind == "number" and (digits := node.text.rstrip("uUlL")).isdigit() and len(digits) < 19:
-            return self._number(int(digits))
+            return self.number(int(digits))
         if node.kind == "number" and (whole := _WHOLE.fullmatch(node.text)):
-            return self._shared("real", [self._number(int(whole[1]))])
+            return self._shared("real", [self.number(int(whole[1]))])
         if node.kind == "name":
             return self.variables.get(node.text) or self._constant(node.text)
         if node.kind == "cast":
@@ -209,16 +261,25 @@ class _Run:
         if node.kind == "member":
             owner = self.term(node.children[0])
             is_axis = node.text in _AXES and owner.sign == "dim3"
-            return owner.parts[_AXES.index(node.text)] if is_axis else self._shared("." + node.text, [owner])
+            if is_axis:
+                return owner.parts[_AXES.index(node.text)]
+            member = self._shared("." + node.text, [owner])
+            member.tensor = owner.tensor
+            return member
         return self._call(node) if node.kind == "call" else _Term()
 
     def _call(self, node: Node) -> _Term:
         callee, arguments = node.children[0], [self.term(each) for each in node.children[1:]]
         name = last_name(callee.text)
         if callee.kind == "member":
-            return self._shared(
-                "count" if name in ("size", "numel") else "()", [self.term(callee), *arguments]
-            )
+            method = self.term(callee)
+            if name in ("size", "numel") and (known := _measured(method.tensor, node.children[1:])):
+                return self.number(known)
+            result = self._shared("count" if name in ("size", "numel") else "()", [method, *arguments])
+            result.tensor = method.tensor if name in listed("integers", "same-tensor") else Argument()
+            return result
+        if name.endswith("_like") and arguments:
+            return arguments[0]
         if name in ("ceil", "ceilf") and len(arguments) == 1:
             return self._shared("ceil", arguments)
         if name == "dim3":
@@ -234,7 +295,7 @@ class _Run:
             )
         if name in listed("names", "rounds-up") and len(arguments) == 2:
             return self._apply(
-                "/", self._apply("-", self._apply("+", *arguments), self._number(1)), arguments[1]
+                "/", self._apply("-", self._apply("+", *arguments), self.number(1)), arguments[1]
             )
         return _Term()
 
@@ -256,14 +317,14 @@ class _Run:
     def _shared(self, sign: str, parts: Sequence[_Term], most: float = math.inf) -> _Term:
         return self.terms.setdefault((sign, *parts), _Term(sign, parts, most))
 
-    def _number(self, value: int) -> _Term:
+    def number(self, value: int) -> _Term:
         return self.terms.setdefault(value, _Term("number", (), value)) if 0 <= value < 2**63 else _Term()
 
     def _dim3(self, given: Iterable[_Term]) -> _Term:
         axes = [*given]
         if len(axes) == 1 and (axes[0].sign == "dim3"):
             return axes[0]
-        return _Term("dim3", [*axes, *[self._number(1)] * 3][:3])
+        return _Term("dim3", [*axes, *[self.number(1)] * 3][:3])
 
     def axes(self, term: _Term) -> Sequence[_Term]:
         """What is not known to be a number may be a `dim3` of any shape."""
@@ -273,9 +334,8 @@ class _Run:
         return self._dim3([term]).parts if is_number else [term, _Term(), _Term()]
 
     def _apply(self, sign: str, left: _Term, right: _Term) -> _Term:
-        if left.sign == right.sign == "number" and sign in "+-*/" and right.most:
-            a, b = int(left.most), int(right.most)
-            return self._number({"+": a + b, "-": a - b, "*": a * b, "/": a // b}[sign])
+        if left.sign == right.sign == "number" and sign in _FOLDS and (right.most or sign not in "/%"):
+            return self.number(int(_FOLDS[sign](int(left.most), int(right.most))))
         if sign in ("/", "%"):
             self._not_zero(right)  # or the host would not get as far as the launch
         bounds = left.most, right.most
@@ -300,7 +360,7 @@ class _Run:
 
     def covered(self, blocks: _Term, threads: _Term) -> _Term | None:
         """The size that so many blocks cover with threads to spare."""
-        is_topped = blocks.sign == "ceil" or (blocks.sign == "+" and _exact(blocks.parts[1]) == 1)
+        is_topped = blocks.sign == "ceil" or (blocks.sign == "+" and _is_one_more(blocks.parts[1]))
         quotient = blocks.parts[0] if is_topped else blocks
         if quotient.sign != "/" or _exact(threads) == 1:
             return None
@@ -311,7 +371,7 @@ class _Run:
 
     def rounded_up(self, top: _Term, by: _Term) -> list[_Term]:
         """The `n` of `(n + by - 1) / by`."""
-        one = self._number(1)
+        one = self.number(1)
         if top.sign == "-" and top.parts[1] is one and top.parts[0].sign == "+":
             pair, addend = top.parts[0].parts, by
         elif top.sign == "+":

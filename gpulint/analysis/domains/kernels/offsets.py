@@ -32,8 +32,8 @@ class Overhang(NamedTuple):
     """Lanes that can lie past the end of the data."""
 
     block: str  # the parameter that counts them, or the number
-    rounding: Size  # the "cdiv" or "pow2" that lets them
-    kind: str  # "grid", "block" or "loop"
+    rounding: Size  # the "cdiv" or "pow2" that lets them, or the "<" by which the kernel admits them
+    kind: str  # "grid", "block", "loop" or "row"
     axis: int = -1  # of the grid
 
     @property
@@ -56,6 +56,7 @@ class Term:
     roundings: frozenset[Size] = frozenset()  # those of the grid's axis, for a program's number
     starts: frozenset[Overhang] = frozenset()  # it is where a block begins
     lanes: frozenset[str] = frozenset()  # the blocks whose `arange` went into it
+    count: Size | None = None  # of the lanes, if it is an `arange` itself
     overhangs: frozenset[Overhang] = frozenset()
     is_mask: bool = False  # made of comparisons alone, so that `lanes` is all that it bounds
     is_picked: bool = False  # it is a loaded number, or one has been added to it with no stride

@@ -57,8 +57,9 @@ def _by_size(run: Run, access: Access, product: Product, shape: Shape | None) ->
         return None
     if vocabulary := next((one.span for one in step.factors() if one.kind == "vocabulary"), None):
         return "vocabulary", vocabulary, None
-    if (step.value or 0) >= table("kernels")["limits"]["wide_row"] and _is_outermost(access, product):
-        return "row", step.span or (shape.span if shape else run.via[0]), None
+    row = step.value or max(one.value or 0 for one in step.factors())
+    if row >= table("kernels")["limits"]["wide_row"] and _is_outermost(access, product):
+        return "row", step.span or (shape.span if shape else run.via[0]), row
     label = _picks_a_class(run, access.address.pointer) if step.value is None else None
     return label and ("classes", label, None)
 
@@ -101,11 +102,12 @@ def _is_outermost(access: Access, product: Product) -> bool:
 
 
 def _picks_a_matrix(run: Run, access: Access, product: Product) -> bool:
-    """As an expert's number or a page's does, and unlike the start of a sequence, whose tokens have its stride."""
+    """As an expert's number or a page's does. The start of a sequence has the stride of its tokens."""
     key, address = product.step and product.step.key, access.address
-    steps = (one.step for each in run.accesses for one in each.address.products if one.lanes)
     is_outermost = isinstance(key, Stride) and key.axis == 0 and not address.wide
-    return is_outermost and not product.lanes and len(address.lanes) > 1 and product.step not in list(steps)
+    return (
+        is_outermost and not product.lanes and len(address.lanes) > 1 and product.step not in run.lane_steps
+    )
 
 
 def _picks_a_class(run: Run, pointer: str) -> Span | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from gpulint.analysis.domains.kernels.offsets import Overhang
+from gpulint.analysis.domains.kernels.offsets import Overhang, Product
 from gpulint.analysis.domains.kernels.reader import Access, Run
 from gpulint.analysis.domains.sizes.terms import Shape, Size, Stride, outer_kind, size_of, sizes_of
 from gpulint.analysis.model.kernel_events import UnguardedAccess
@@ -26,12 +26,10 @@ def overhangs(run: Run, checked: Checks) -> Iterator[UnguardedAccess]:
         tensor = run.arguments.get(access.address.pointer)
         if access.is_chosen or tensor is None or has_room(tensor) or _has_rounded_rows(access):
             continue
-        for one in sorted(access.address.overhangs, key=lambda one: (one.block, one.axis)):
-            if _may_bound(access, one) or not _can_overhang(one, checked):
+        for one in sorted(_ends(run, access), key=lambda one: (one.block, one.axis)):
+            if _may_bound(run, access, one) or not _can_overhang(one, checked):
                 continue
-            masked = [
-                each for each in run.accesses if one in each.address.overhangs and _may_bound(each, one)
-            ]
+            masked = [each for each in run.accesses if one in _ends(run, each) and _may_bound(run, each, one)]
             if not any(_is_alternative(access, each) for each in masked) and (
                 reason := _reason(run, checked, access, one, masked)
             ):
@@ -50,8 +48,23 @@ def overhangs(run: Run, checked: Checks) -> Iterator[UnguardedAccess]:
                 )
 
 
+def _ends(run: Run, access: Access) -> frozenset[Overhang]:
+    """With those of a row that one block spans, however the launch came by that block."""
+    address = access.address
+    blocks = address.lanes & run.limits.keys() - {one.block for one in address.overhangs}
+    limits = {block: run.limits[block] for block in blocks}
+    return address.overhangs | {
+        Overhang(block, Size(None, "<", parts, span=parts[1].span), "row") for block, parts in limits.items()
+    }
+
+
 def _reason(run: Run, checked: Checks, access: Access, overhang: Overhang, masked: list[Access]) -> str:
     size = overhang.rounding.parts[0]
+    if overhang.kind == "row":
+        offsets = access.address.lanes, access.address.axes
+        is_alike = any((one.address.lanes, one.address.axes) == offsets for one in masked)
+        is_whole = any(one.step and one.step.equals(overhang.width) for one in _products(access))
+        return "" if is_whole or not is_alike else "admitted" if size.value is None else "size"
     if run.is_pruned and overhang.block in run.tuned:
         return "" if overhang.kind == "loop" else "width"
     if size.value is not None:
@@ -84,14 +97,17 @@ def _is_count(run: Run, checked: Checks, size: Size) -> bool:
 
 def _counts_rows(access: Access, overhang: Overhang) -> bool:
     """Whether its lanes alone have a stride, and others run along each row."""
-    strided = frozenset[str]().union(*(one.lanes for one in access.address.products | access.address.wide))
+    strided = frozenset[str]().union(*(one.lanes for one in _products(access)))
     return {overhang.block} == strided != access.address.lanes
 
 
-def _may_bound(access: Access, overhang: Overhang) -> bool:
+def _may_bound(run: Run, access: Access, overhang: Overhang) -> bool:
     mask = access.mask
     if mask is None or not mask.is_mask:
         return mask is not None
+    limit = run.limits.get(overhang.block) if overhang.kind == "grid" and not mask.axes else None
+    if limit and limit[0].equals(overhang.rounding.parts[0]):
+        return False  # it leaves out where the block begins
     # Both sides of a square tile have the one block.
     sides = {one.axis for one in access.address.overhangs if one.block == overhang.block and one.axis >= 0}
     is_other_side = overhang.axis in sides - mask.axes and not sides.isdisjoint(mask.axes)
@@ -106,7 +122,9 @@ def _is_alternative(access: Access, masked: Access) -> bool:
 
 def _can_overhang(overhang: Overhang, checked: Checks) -> bool:
     size, block = overhang.rounding.parts[0], overhang.width
-    if block.value == 1:
+    if size.value == 0 or block.value == 1:
+        return False
+    if overhang.kind == "row" and block.value and (size.value or 0) >= block.value:
         return False
     if block.value and any(one.value and one.value % block.value == 0 for one in (size, *size.factors())):
         return False
@@ -130,8 +148,12 @@ def has_room(tensor: Value) -> bool:
 
 
 def _has_rounded_rows(access: Access) -> bool:
-    steps = (one.step for one in access.address.products | access.address.wide if not one.is_block)
+    steps = (one.step for one in _products(access) if not one.is_block)
     return any(_is_rounding(one) for step in steps if step for one in step.factors())
+
+
+def _products(access: Access) -> frozenset[Product]:
+    return access.address.products | access.address.wide
 
 
 def _is_rounding(size: Size) -> bool:

@@ -50,6 +50,8 @@ class Run:
     serving: set[Span] = field(default_factory=set)  # the casts that were made for a product after them
     accesses: list[Access] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)  # those of Triton's that it calls
+    limits: dict[str, tuple[Size, Size]] = field(default_factory=dict)  # by block: `arange(block) < size`
+    lane_steps: set[Size | None] = field(default_factory=set)  # the strides between the lanes of a block
     asserts: bool = False
     is_pruned: bool = False  # a hook of the tuner's may choose the blocks to suit the sizes
 
@@ -88,7 +90,8 @@ class Reader:
                 self._branch(node)
             elif isinstance(node, nodes.For | nodes.While | nodes.With):
                 if isinstance(node, nodes.For):
-                    self._assign(node.target, self._counter(node.source))
+                    self._assign(node.target, counter := self._counter(node.source))
+                    self._step(node.body, counter.roundings | {one.rounding for one in counter.starts})
                 self.read(node.body)
 
     def _assign(self, target: nodes.Expression, term: Term) -> None:
@@ -119,9 +122,27 @@ class Reader:
 
     def _computed(self, node: nodes.Binary | nodes.Update, left: Term, right: Term) -> Term:
         term = computed(node.operator, left, right, self._span(node))
+        self.run.lane_steps |= {one.step for one in term.products | term.wide if one.lanes}
         if node.operator == "*" and term.bits == 64:
             self.run.serving |= {one.widened_at for one in term.products if one.widened_at}
         return term
+
+    def _step(self, body: list[nodes.Statement], roundings: frozenset[Size]) -> None:
+        """Gives each pointer that a loop moves on by a block the lanes of its last pass."""
+        for node in body if roundings else ():
+            name = (
+                nodes.path_of(node.target) if isinstance(node, nodes.Update) and node.operator == "+" else ""
+            )
+            if isinstance(node, nodes.Update) and (old := self.terms.get(name)) and old.lanes:
+                factors = [self.terms.get(nodes.path_of(one), OTHER) for one in _factors(node.value)]
+                blocks = [(one.name, one.size) for one in factors if one.size and one.name in old.lanes]
+                ends = {
+                    Overhang(block, one, "loop")
+                    for block, size in blocks
+                    for one in roundings
+                    if one.parts[1].equals(size)
+                }
+                self.terms[name] = replace(old, overhangs=old.overhangs | ends)
 
     def _counter(self, source: nodes.Expression) -> Term:
         if not isinstance(source, nodes.Call):
@@ -132,6 +153,8 @@ class Reader:
         end = bounds[len(bounds) > 1]
         peak = None if end.peak is None else end.peak - 1
         term = Term(bounded(*bounds).bits, peak=peak, index=Index("loop", self._span(source)))
+        if len(bounds) < 3 and end.size and end.size.sign == "cdiv":
+            return replace(term, roundings=frozenset({end.size}))
         if len(bounds) == 3 and bounds[0].peak == 0 and end.size and (step := bounds[2].size):
             rounding = applied("cdiv", end.size, step, self._span(source))
             return replace(term, starts=frozenset({Overhang(bounds[2].block, rounding, "loop")}))
@@ -155,7 +178,10 @@ class Reader:
                 computed("&", self.term(node.left), self.term(node.right), self._span(node)), size=None
             )
         if isinstance(node, nodes.Comparison):
-            return _compared(self.term(node.left), self.term(node.right))
+            left, right = self.term(node.left), self.term(node.right)
+            if node.operator == "<" and left.count and right.size and right.name:
+                self.run.limits[min(left.lanes)] = right.size, replace(left.count, span=self._span(node))
+            return _compared(left, right)
         if isinstance(node, nodes.Subscript):
             owner = self.term(node.owner)
             return OTHER if owner.items else owner
@@ -196,7 +222,9 @@ class Reader:
         if name in knowledge.names("kernels", "triton", "accesses"):
             return self._access(name, first, given, keywords, span)
         if name == "make_block_ptr":
-            return _block_pointer(dict(zip(_BLOCK_POINTER, given, strict=False)) | keywords, span)
+            parts = dict(zip(_BLOCK_POINTER, given, strict=False)) | keywords
+            self.run.lane_steps |= {one.size for one in parts.get("strides", OTHER).items}
+            return _block_pointer(parts, span)
         if name == "cdiv" and len(given) == 2 and first.size and given[1].size:
             return computed("cdiv", first, given[1], span)
         self.run.asserts |= name.endswith(("_assert", "assume")) and _has_remainder(node)
@@ -256,6 +284,12 @@ class Reader:
 _BLOCK_POINTER = ("base", "shape", "strides", "offsets", "block_shape")
 
 
+def _factors(node: nodes.Expression) -> list[nodes.Expression]:
+    if isinstance(node, nodes.Binary) and node.operator == "*":
+        return _factors(node.left) + _factors(node.right)
+    return [node]
+
+
 def _has_remainder(root: nodes.Node) -> bool:
     return any(isinstance(one, nodes.Binary) and one.operator in ("%", "&") for one in nodes.walk(root))
 
@@ -291,6 +325,7 @@ def _lanes(count: Term, span: Span, is_tuned: bool = False) -> Term:
         peak=0 if is_tuned else None if count.peak is None else count.peak - 1,
         index=Index("lane", span),
         lanes=frozenset({count.block}),
+        count=count.size,
         overhangs=frozenset(Overhang(count.block, one, "block") for one in rounded),
     )
 

@@ -1,4 +1,4 @@
-"""The defaults of command-line options, as the sizes and names that a program is meant to run with."""
+"""The defaults of command-line options and of fields, as what a program is meant to run with."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpulint.analysis.domains.sizes.terms import Size
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import Call, External, Fact, Value, literal, noted
+from gpulint.analysis.model.values import Call, Class, External, Fact, Function, Value, literal, noted
 from gpulint.source.text import Span
 
 
@@ -35,6 +35,12 @@ class Defaults(Tracker):
         return result
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
+        if isinstance(result, External) and result.name == "dataclasses.field()" and result.made_by:
+            given = result.made_by.keywords
+            factory = given.get("default_factory")
+            if isinstance(factory, Class | Function):
+                return self.vm.call(factory, Call(span, [], node=result.made_by.node))
+            return given.get("default", result)
         is_parsed = isinstance(owner, External) and owner.name.endswith(".parse_args()")
         is_unset = is_parsed and name not in getattr(owner, "attributes", ())
         return noted(result, self._notes[name]) if is_unset and name in self._notes else result

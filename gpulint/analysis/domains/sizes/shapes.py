@@ -44,7 +44,7 @@ def shape_of(operation: Operation) -> Shape | None:
     name = call.name.rpartition(".")[2]
     model = next((one.note(Shape) for one in call.arguments[:1]), None)
     if name in knowledge.names("kernels", "sizes", "padding"):
-        return Shape(None, call.span)
+        return Shape(_joined(call) if name == "cat" else None, call.span)
     if model and (operation.kind == "move" or name in knowledge.names("kernels", "sizes", "same_shape")):
         return replace(model, view_strides=None)
     if (
@@ -74,6 +74,8 @@ def row_of(operation: Operation) -> Row | None:
     if operation.layer and (weight := weight_shape(operation.layer)) and weight.sizes:
         return Row(weight.sizes[name != "Linear"])
     keeps = operation.kind == "move" or name in knowledge.names("kernels", "sizes", "same_shape")
+    if name == "flatten":
+        keeps = literal(call.get(2, "end_dim")) in (1, -2)
     if name == "__getitem__":  # such as `logits[..., :-1, :]`
         parts = parts_of(call.arguments[1])
         last = parts[-1] if parts else None
@@ -90,12 +92,35 @@ def weight_shape(layer: Instance) -> Shape | None:
     return None if None in given else Shape(tuple(map(size_of, filter(None, given))), made.span)
 
 
+def _joined(call: Call) -> Sizes | None:
+    """Only if every size is known, since it may otherwise be a padding."""
+    parts = call.get(0, "tensors")
+    shapes = (
+        [sizes_of(one) or () for one in leaves(parts)]
+        if isinstance(parts, Sequence) and parts.items.exact
+        else []
+    )
+    if len(set(map(len, shapes))) != 1 or any(one.value is None for sizes in shapes for one in sizes):
+        return None
+    first, axis = shapes[0], _axis(call.get(1, "dim"), len(shapes[0]), 0)
+    return (
+        None
+        if axis is None
+        else (*first[:axis], Size(sum(one[axis].value or 0 for one in shapes)), *first[axis + 1 :])
+    )
+
+
 def _given(values: list[Value]) -> Sizes | None:
     if not values or any(isinstance(one, Sequence) and not one.items.exact for one in values):
         return None
     numbers = [leaf for value in values for leaf in leaves(value)]
-    may_be_a_tuple = len(values) == 1 and isinstance(values[0], Opaque) and not values[0].note(Size)
-    return tuple(map(size_of, numbers)) if all(map(is_number, numbers)) and not may_be_a_tuple else None
+    first = values[0]
+    is_size = (
+        isinstance(first, Sequence)
+        or first.note(Size)
+        or (is_number(first) and not isinstance(first, Opaque))
+    )
+    return tuple(map(size_of, numbers)) if is_size or len(values) > 1 else None  # else it may be a tuple
 
 
 def _made(call: Call, name: str) -> Sizes | None:
@@ -175,6 +200,8 @@ def _viewed(name: str, call: Call, axes: Axes) -> Axes | None:
         part = size_of(given) if given and is_number(given) else Size(key=object())
         axes[axis] = applied("//", whole, part) if name == "chunk" else part, stride
         return axes
+    if name == "unbind" and (axis := _axis(call.get(1, "dim"), len(axes), 0)) is not None:
+        return axes[:axis] + axes[axis + 1 :]
     if name == "unsqueeze" and (axis := _axis(call.get(1, "dim"), len(axes) + 1)) is not None:
         return [*axes[:axis], (ONE, ONE), *axes[axis:]]
     if name == "squeeze" and (axis := _axis(call.get(1, "dim"), len(axes))) is not None:

@@ -151,10 +151,11 @@ class Sizes(Tracker):
         if name == "size" and axis is None:
             return self._shape(tensor, span)
         if sizes is None:
-            if name == "stride" and position == -2 and (row := tensor.note(Row)):
-                return _number(row.size)
             if name == "stride" and isinstance(position, int):
-                return _number(Size(key=Stride(tensor, position)))
+                stride, row = Size(key=Stride(tensor, position)), tensor.note(Row)
+                if row and position in (0, -2):
+                    stride = row.size if position else applied("*", stride, row.size)
+                return _number(stride)
             return _number(_axis(tensor, position)) if name == "size" and isinstance(position, int) else None
         found = sizes if name == "size" or shape is None else shape.strides
         if axis is None:
@@ -172,7 +173,7 @@ class Sizes(Tracker):
             and results[0] is not operation.written
             and (shape := shape_of(operation) or row_of(operation))
         ):
-            for result in results if operation.call.name.endswith(".chunk") else results[:1]:
+            for result in results if operation.call.name.endswith((".chunk", ".unbind")) else results[:1]:
                 result.notes += (shape,)
 
 
