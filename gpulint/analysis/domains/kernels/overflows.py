@@ -57,7 +57,7 @@ def _by_size(run: Run, access: Access, product: Product, shape: Shape | None) ->
         return None
     if vocabulary := next((one.span for one in step.factors() if one.kind == "vocabulary"), None):
         return "vocabulary", vocabulary, None
-    row = step.value or max(one.value or 0 for one in step.factors())
+    row = max(one.value or 0 for one in step.factors())  # images and states come in small batches
     if row >= table("kernels")["limits"]["wide_row"] and _is_outermost(access, product):
         return "row", step.span or (shape.span if shape else run.via[0]), row
     label = _picks_a_class(run, access.address.pointer) if step.value is None else None
