@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 # Rules that are off by default and have trackers of their own, which need not run for nothing.
-OPTIONAL_RULES = ("GPU306",)
+OPTIONAL_RULES: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable
 from sys import intern
 from typing import Any, NamedTuple, cast
 
-from gpulint.source.python.features import LOOP, keyword_features, string_feature
+from gpulint.source.python.features import LOOP, keyword_features, number_feature, string_feature
 from gpulint.source.python.parse import python_tree
 
 TOP_LEVEL, MAIN = "<module>", "<main>"  # the code that runs on import, and that under the main guard
@@ -257,13 +257,16 @@ class _Walk:
                 self._pending.append(one)
 
     def _comparison(self, node: ast.Compare) -> None:
-        """To ask whether a value is one of some classes is no use of them."""
+        """To ask whether a value is one of some classes, or has one of some dtypes, is no use of them."""
         self._pending.append(node.left)
+        is_dtype = getattr(node.left, "attr", "") == "dtype"
         for operator, side in zip(node.ops, node.comparators, strict=True):
             listed = getattr(side, "elts", [side] if isinstance(operator, ast.Is | ast.IsNot) else None)
-            self._pending += (
-                [side] if listed is None else [one for one in listed if type(one) is not ast.Name]
-            )
+            for one in listed or [side]:
+                if is_dtype and type(one) is ast.Attribute and getattr(one.value, "id", "") == "torch":
+                    self._features.add("." + one.attr)
+                elif listed is None or type(one) is not ast.Name:
+                    self._pending.append(one)
 
     def _statement(self, node: ast.Expr) -> None:
         """A string that is a whole statement is a docstring or a comment."""
@@ -275,8 +278,9 @@ class _Walk:
                 self._pending.append(one)
 
     def _constant(self, node: ast.Constant) -> None:
-        if type(node.value) is str and (feature := string_feature(node.value)):
-            self._features.add(feature)
+        if isinstance(value := node.value, str | int | float):
+            feature = string_feature(value) if isinstance(value, str) else number_feature(value)
+            self._features.update(filter(None, [feature]))
 
     def _loop(self, node: Any) -> None:
         self._features.add(LOOP)

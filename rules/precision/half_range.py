@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.half.notes import Misfit
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.knowledge import table
 from gpulint.rule import Diagnostic, Label, rule
 
@@ -56,9 +57,10 @@ _WORDING = {
 }
 
 
-@rule("GPU306", "half-range", Severity.ERROR, strict_only=True)
+@rule("GPU306", "half-range", Severity.ERROR)
 def half_range(facts: Facts) -> Iterator[Diagnostic]:
-    for event in {one.span: one for one in reversed(facts.of(Misfit))}.values():
+    events = sorted(facts.of(Misfit), key=lambda one: (one.doubt, one.number is None))
+    for event in {one.span: one for one in reversed(events)}.values():
         message, other, remedy = _WORDING[event.kind]
         limits = table("half")[event.dtype]
         source = (
@@ -81,4 +83,5 @@ def half_range(facts: Facts) -> Iterator[Diagnostic]:
             tuple(Label(*one) for one in related.items()),
             remedy,
             event.via,
+            grade=latent(event.doubt) if event.doubt else PROVED,
         )

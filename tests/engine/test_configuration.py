@@ -79,7 +79,7 @@ own-stream-ops = ["ops.c"]
         ("ops.a",),
         ("ops.b",),
         ("ops.c",),
-        ("GPU306",),
+        (),
     )
 
 

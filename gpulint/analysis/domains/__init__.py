@@ -96,8 +96,10 @@ def _forks(entry: Set[str], file: Set[str]) -> bool:
 
 
 def _half(entry: Set[str], file: Set[str]) -> bool:
-    """A library's file answers for the half types that it names itself."""
-    return "own_half" in entry or ("half" in entry and "program" in file)
+    """A library's file answers for the half types that it chooses, and for the numbers that it has."""
+    if "program" in file:
+        return {"half", "half_hazard"} <= (file if "top_level" in entry else entry)
+    return {"half", "half_hazard"} <= entry and _any(entry, "own_half own_extreme")
 
 
 def _kernels(entry: Set[str], file: Set[str]) -> bool:
@@ -125,6 +127,6 @@ FAMILIES = (
     Family("shapes", _shapes, ("switches", "precision")),
     Family("switches", _switches),
     Family("by_name", _runs_under_switches, ("switches",)),
-    Family("half", _half, ("sizes",), ("GPU306",)),  # after `by_name`, which answers `getattr` on a module
+    Family("half", _half, ("sizes",)),  # after `by_name`, which answers `getattr` on a module
     Family("memory.unwritten", _unwritten),
 )

@@ -9,7 +9,8 @@
 | `<loop>` | a loop or a comprehension |
 
 The index also has `.name;` for a method whose result is dropped, and `.name(True)` for a call whose last
-positional argument is `True`. It knows another library's name in full, such as `torch.cuda.Stream`.
+positional argument is `True`. A number far from 1 is `<hundreds>` or, out of float16's range, `<extreme>`.
+It knows another library's name in full, such as `torch.cuda.Stream`.
 """
 
 from __future__ import annotations
@@ -20,6 +21,10 @@ _LONGEST_STRING = 80
 
 def string_feature(text: str) -> str:
     return '"' + text if 0 < len(text) <= _LONGEST_STRING and len(text.split()) == 1 else ""
+
+
+def number_feature(number: float) -> str:
+    return "<extreme>" if number > 65504 or 0 < number < 3e-8 else "<hundreds>" if number >= 255 else ""
 
 
 def keyword_features(keyword: str, value: object) -> tuple[str, ...]:

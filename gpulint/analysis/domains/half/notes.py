@@ -34,12 +34,18 @@ class Peak(Fact):
     value: float | None  # `None`: it grows with a size that is not known
     span: Span = field(compare=False)
     # A "filler" of some elements, the "limit" of a half type, the last of distinct "counts", the value of a
-    # "uniform" tensor, the top of values that are "spread" down to 0, are "signed" or are "squares", or the
-    # 1 among "flags".
+    # "uniform" tensor, the top of values that are "spread" down to 0, are "signed" or are "squares", the 1
+    # among "flags" or of "unit" vectors, a "causal" mask's filler, the number of distinct "fractions", or a
+    # factor by which values of unknown size have been "scaled".
     kind: str = "filler"
 
     def joined(self, other: Peak | None) -> Peak | None:
         return self if self == other else None
+
+
+@dataclass(frozen=True)
+class Blank(Fact):
+    """A whole row of the tensor may be zero, as after padding, masking or a difference."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Misfit:
     number: float | None = None
     other: Span | None = None  # where the number comes from, or where the harm is done
     via: tuple[Span, ...] = ()
+    doubt: str = ""  # what has to hold of the values for it to do harm
 
 
 @dataclass(frozen=True)
@@ -61,13 +68,16 @@ class Suspect(Fact):
     events: tuple[Misfit, ...]
 
 
+Note = Half | Peak | Blank | Suspect
+
+
 def is_in(name: str, section: str, group: str) -> bool:
     return name in knowledge.names("half", section, group)
 
 
 def plain(value: Value) -> Value:
     """Without what this family knows of it."""
-    notes = tuple(one for one in value.notes if not isinstance(one, Half | Peak | Suspect))
+    notes = tuple(one for one in value.notes if not isinstance(one, Note))
     if len(notes) == len(value.notes):
         return value
     return (

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gpulint.analysis.domains.half.notes import Half, is_in, plain
-from gpulint.analysis.domains.sizes.defaults import DefaultText
+from gpulint.analysis.domains.half.settings import texts
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -18,6 +18,7 @@ from gpulint.analysis.model.values import (
     Fact,
     Function,
     Instance,
+    Mapping,
     Method,
     Opaque,
     Scalar,
@@ -40,7 +41,7 @@ _CASTS = frozenset({"to", "type", "type_as", "half", "bfloat16", "float", "doubl
 
 @dataclass(frozen=True)
 class Autocast(Fact):
-    """A cell while it is on, or a note on a module whose `forward` a library wraps in it."""
+    """A cell while it is on, or a note on a context manager and on what makes one."""
 
     half: Half | None  # `None`: to a type that is not known
     outer: Autocast | None = None
@@ -80,8 +81,20 @@ class HalfTypes(Tracker):
             return None
         if isinstance(dtype, External) and dtype.name in knowledge.legacy_constructors():
             dtype = DType(knowledge.legacy_constructors()[dtype.name])
-        name = dtype.name if isinstance(dtype, DType) else literal(dtype)
-        return dtype.note(Half) or (self.chosen(HALVES[name], span) if name in HALVES else None)
+        names = [dtype.name] if isinstance(dtype, DType) and dtype.name else texts(dtype)
+        return dtype.note(Half) or next(
+            (self.chosen(HALVES[one], span) for one in names if one in HALVES), None
+        )
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        return self._picked(operands[0], operands[1], result) if operator == "[]" else result
+
+    def _picked(self, table: Value | None, key: Value | None, result: Value) -> Value:
+        """Of the half types in a table, the one that a setting names."""
+        if not (isinstance(table, Mapping) and result.note(Half)):
+            return result
+        rows = (table.cells[one].note(Half) for one in texts(key) if one in table.cells)
+        return noted(result, half) if (half := next(filter(None, rows), None)) else result
 
     def function_entered(self, function: Function, call: Call) -> None:
         cells = self.vm.frame.scope.cells
@@ -110,19 +123,21 @@ class HalfTypes(Tracker):
 
     def context_entered(self, manager: Value, span: Span) -> bool:
         call = manager.made_by if isinstance(manager, External) else None
-        if call is None or not is_in(call.name, "autocast", "contexts"):
-            return False
-        is_old = call.name.startswith("torch.cuda.")
+        state = manager.note(Autocast) or (call and self._autocast(call.name, call))
+        if state:
+            self.enter_autocast(state.half, state.is_on)
+        return state is not None
+
+    def _autocast(self, name: str, call: Call) -> Autocast | None:
+        if not is_in(name, "autocast", "contexts"):
+            return None
+        is_old = name.startswith("torch.cuda.")
         dtype, enabled = call.get(1, "dtype"), call.get(0 if is_old else 2, "enabled")
         default = "bfloat16" if not is_old and literal(call.get(0, "device_type")) == "cpu" else "float16"
-        half = (
-            self.chosen(default, span)
-            if is_none(dtype) and not call.open_keywords
-            else self.half_of(dtype, span)
-        )
+        is_default = is_none(dtype) and not call.open_keywords
+        half = self.chosen(default, call.span) if is_default else self.half_of(dtype, call.span)
         is_on = not isinstance(enabled, Constant) or bool(enabled.value)
-        self.enter_autocast(half and replace(half, origin=span), is_on)
-        return True
+        return Autocast(half and replace(half, origin=call.span), None, is_on)
 
     def enter_autocast(self, half: Half | None, is_on: bool = True) -> None:
         self._is_seen |= is_on
@@ -131,6 +146,9 @@ class HalfTypes(Tracker):
         )
 
     def context_left(self, manager: Value, span: Span) -> None:
+        self.leave_autocast()
+
+    def leave_autocast(self) -> None:
         self.remember(Autocast, getattr(self.cells.get(Autocast), "outer", None))
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
@@ -144,7 +162,7 @@ class HalfTypes(Tracker):
                 self.cast_module(module, half)
         return None
 
-    def cast_module(self, module: Instance, half: Half | None) -> None:
+    def cast_module(self, module: Instance, half: Half | None, with_buffers: bool = True) -> None:
         """Comes before the interpreter's own cast, while it is still known which tensors are floats."""
         self._is_seen |= half is not None
         while half and (unbuilt := next((one for one in modules.family(module) if one.unbuilt), None)):
@@ -152,6 +170,8 @@ class HalfTypes(Tracker):
         for member in modules.family(module):
             self.remember(member, half)
             for name, value in list(member.attributes.items()):
+                if (Tensor, name) in member.unknown and not with_buffers:
+                    continue
                 if isinstance(value, Tensor) and value.registered and "float" in (value.dtype or ""):
                     others = tuple(one for one in value.notes if not isinstance(one, Half))
                     self.vm.store.write(
@@ -173,14 +193,13 @@ class HalfTypes(Tracker):
         name, receiver = call.name.rpartition(".")[2], call.receiver
         if isinstance(receiver, Instance) and name == "parameters" and (half := self.of_module(receiver)):
             return mapped(result, partial(noted, fact=half))
-        if (
-            call.name == "builtins.getattr"
-            and len(call.arguments) > 1
-            and getattr(call.get(0), "name", "") == "torch"
-        ):
-            default = call.arguments[1].note(DefaultText)
-            if default and default.text in HALVES:
-                return DType(None, notes=(self.chosen(HALVES[default.text], call.span),))
+        if state := self._autocast_made(call):
+            return noted(result, state)
+        if call.name == "builtins.getattr" and getattr(call.get(0), "name", "") == "torch":
+            half = self.half_of(call.get(1), call.span)
+            return DType(None, notes=(half,)) if half and not isinstance(result, DType) else result
+        if isinstance(receiver, Mapping):
+            return self._picked(receiver, call.get(0), result)
         if not isinstance(result, Opaque | External) or call.name.startswith("torch."):
             return result
         if name in ("from_pretrained", "from_config"):
@@ -188,11 +207,29 @@ class HalfTypes(Tracker):
             return noted(result, half) if half else result
         is_cast, half = self._cast(name, call.arguments, call)
         if not is_cast and receiver:
-            keeps = name in ("to", "cuda", "cpu", "eval", "train", "__call__") or is_in(
-                name, "operations", "rearranges"
-            )
-            half = receiver.note(Half) if keeps or call.name.endswith(")") else None
+            keeps = name in ("to", "cuda", "cpu", "eval", "train", "__call__") or call.name.endswith(")")
+            half = receiver.note(Half) if keeps or self.keeps_type(call) else None
         return noted(plain(result), half) if half else plain(result)
+
+    def _autocast_made(self, call: Call) -> Autocast | None:
+        """As a note, it outlasts a join with the context that does nothing."""
+        if call.name == "functools.partial":
+            name = getattr(call.get(0), "name", None) or ""
+            return self._autocast(name, replace(call, arguments=call.arguments[1:]))
+        if call.name == ".__call__" and call.receiver and not call.values():
+            return call.receiver.note(Autocast)
+        return self._autocast(call.name, call)
+
+    def keeps_type(self, call: Call) -> bool:
+        """Whether a method of what is not known to be a tensor would answer in a tensor's own type."""
+        name = short_name(call)
+        row = knowledge.operations().get(knowledge.METHOD + name)
+        if row is None or row.dtype != "same" or "dtype" in call.keywords:
+            return False
+        if self.autocast and (is_in(name, "autocast", "raised") or is_in(name, "autocast", "lowered")):
+            return False
+        is_alone = row.mixing == "first" or is_in(name, "operations", "follows_first")
+        return is_alone or all(isinstance(one, Constant | Scalar) for one in call.values())
 
     def of_module(self, module: Instance) -> Half | None:
         half: Half | None = self.cells.get(module)

@@ -7,13 +7,24 @@ from dataclasses import dataclass
 from gpulint.analysis.domains.sizes.terms import Size
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import Call, Class, External, Fact, Function, Value, literal, noted
+from gpulint.analysis.model.values import (
+    NONE,
+    Call,
+    Class,
+    External,
+    Fact,
+    Function,
+    Value,
+    leaves,
+    literal,
+    noted,
+)
 from gpulint.source.text import Span
 
 
 @dataclass(frozen=True)
-class DefaultText(Fact):
-    text: str
+class Offered(Fact):
+    texts: tuple[str, ...]  # an option's default, and then its choices
 
 
 class Defaults(Tracker):
@@ -28,8 +39,9 @@ class Defaults(Tracker):
                 literal(call.keywords.get("default")),
             )
             name = str(literal(flag)).lstrip("-").replace("-", "_")
-            if isinstance(default, str):
-                self._notes[name] = DefaultText(default)
+            choices = [*map(literal, leaves(call.keywords.get("choices", NONE)))]
+            if texts := tuple(one for one in (default, *choices) if isinstance(one, str)):
+                self._notes[name] = Offered(texts)
             elif type(default) is int and default > 1:
                 self._notes[name] = Size(default, span=call.span)
         return result
