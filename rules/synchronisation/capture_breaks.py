@@ -42,6 +42,11 @@ _WORDING = {
         _CHANGES,
         _IN_A_TENSOR,
     ),
+    "turned": (
+        "the graph records the branch that `{code}` chose, so replays ignore its later values",
+        _CHANGES,
+        "capture a graph for each branch, or choose on the GPU with `torch.where`",
+    ),
     "advanced": (
         "the graph records the Python number in `{code}`, and no replay runs the code that advances it",
         _CHANGES,

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.graphs.events import OverwrittenOutput, ReboundInput
+from gpulint.analysis.domains.graphs.events import OverwrittenOutput, ReboundInput, UnreplayedOutput
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
@@ -21,6 +21,14 @@ def stale_graph_buffer(facts: Facts) -> Iterator[Diagnostic]:
             ),
             f"copy into the captured tensor: `{name}.copy_(new)`",
             rebound.via,
+        )
+    for early in {one.capture: one for one in reversed(facts.of(UnreplayedOutput))}.values():
+        yield Diagnostic(
+            "a CUDA graph's output is read before any replay; a capture only records the work",
+            Label(early.span, "read here"),
+            (Label(early.capture, "the capture"), Label(early.made_at, "the graph's own memory")),
+            "call `replay()` after the capture too",
+            early.via,
         )
     # Where it is collected says more than where the collection is read.
     outputs = sorted(facts.of(OverwrittenOutput), key=lambda one: one.used_at is not None)[::-1]

@@ -95,6 +95,11 @@ def _forks(entry: Set[str], file: Set[str]) -> bool:
     return "gpu" in entry and ("own:fork" in entry or {"fork", "program"} <= entry)
 
 
+def _graphs(entry: Set[str], file: Set[str]) -> bool:
+    """A program may take the mode of `torch.compile` from its configuration."""
+    return _any(entry, "capture replay") or {"program", "compiler", "mode"} <= entry
+
+
 def _half(entry: Set[str], file: Set[str]) -> bool:
     """A library's file answers for the half types that it chooses, and for the numbers that it has."""
     if "program" in file:
@@ -120,7 +125,7 @@ FAMILIES = (
     Family("forks", _forks, ("environment",)),
     Family("ranks", _ranks),
     Family("gpus", _gpus, ("ranks",)),
-    Family("graphs", lambda entry, file: _any(entry, "capture replay")),
+    Family("graphs", _graphs),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
     Family("precision", _precision, ("switches",)),

@@ -60,6 +60,7 @@ def _update(vm: Machine, node: nodes.Update) -> None:
     members = children(current) if isinstance(current, Instance) else current
     if isinstance(members, Sequence) and members.kind == "list" and node.operator == "+":
         containers.extend(vm, members, containers.items_of(vm, operand, vm.span(node)))
+        vm.computed("+=", (members, operand), members, vm.span(node))
         return
     result = operators.binary(vm, node.operator, current, operand, node)
     if result is not current:

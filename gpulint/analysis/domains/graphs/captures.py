@@ -37,11 +37,12 @@ class Captures(Tracker):
         capture: Capture | None = self.cells.get(Capture)
         return capture
 
-    def begin(self, graph: Span | None, span: Span) -> None:
+    def begin(self, graph: Span | None, span: Span) -> Capture:
         vm = self.vm
         capture = Capture(span, graph, vm.steps, vm.frame, tuple(vm.loops))
         self.remember(Capture, capture)
         self.remember(graph, capture)
+        return capture
 
     def replayed_by(self, call: Call) -> Capture | None:
         graph = graph_of(call.receiver) if call.name.endswith(".replay") else None

@@ -8,10 +8,15 @@ from dataclasses import dataclass, field
 from gpulint.analysis.domains.graphs.captures import Capture, Captures
 from gpulint.analysis.domains.graphs.events import BrokenCapture, ReboundInput
 from gpulint.analysis.model import classes
+from gpulint.analysis.model.devices import Guard
+from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
+    FALSE,
+    OTHER_KEYS,
+    TRUE,
     Call,
     Constant,
     External,
@@ -31,6 +36,7 @@ from gpulint.analysis.model.values import (
     noted,
 )
 from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 Slot = tuple[Value, Hashable]  # an object, and one of its attributes or keys
@@ -42,6 +48,7 @@ class Derived(Fact):
 
     sources: frozenset[Value] = field(compare=False)
     drawn_at: Span | None = None
+    is_periodic: bool = False  # a remainder, so that a test of it turns as its source grows
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Use:
     span: Span
     via: tuple[Span, ...]
     is_view: bool = False  # it only cuts an input to size, in the block that captures
+    is_test: bool = False  # it chooses a branch
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,7 @@ class Change(Fact):
     span: Span
     kind: str  # as of `BrokenCapture`, or "rebound"
     new: Value | None = field(default=None, compare=False)
+    loop: Loop | None = field(default=None, compare=False)  # in every pass of which it happens
 
 
 @dataclass(frozen=True)
@@ -74,8 +83,10 @@ class GraphInputs(Tracker):
         super().__init__(vm)
         self._uses: dict[Storage | Value, Use] = {}
         self._slots: dict[Slot, Value] = {}  # as the capture read them
-        self._filled: set[Storage] = set()  # written outside the capture, after it
-        self._found: list[tuple[Storage | None, Hashable]] = []
+        self._filled: dict[Storage, bool] = {}  # written after the capture; with `True`, in a loop
+        self._guards_at: dict[Loop, frozenset[Guard]] = {}
+        self._replayed: set[Capture] = set()
+        self._found: list[tuple[Storage | None, bool, Hashable]] = []
 
     @property
     def _capture(self) -> Capture | None:
@@ -109,16 +120,33 @@ class GraphInputs(Tracker):
         if operator == "[]":
             if isinstance(operands[0], Mapping) and isinstance(operands[1], Constant):
                 self._slots[operands[0], operands[1].value] = result
+            elif isinstance(operands[0], Mapping):
+                self._slots[operands[0], None] = result
             return result
-        return _derived(result, operands)
+        return _derived(result, operands, operator == "%")
+
+    def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
+        is_derived = isinstance(node, nodes.Comparison) and any(one.note(Derived) for one in parts)
+        return _derived(result, parts) if self._capture and is_derived else result
+
+    def tested(self, value: Value, node: nodes.Node) -> None:
+        """A replay takes the same branch. Most tests of a number, as `offset > 0`, would anyway."""
+        capture, derived = self._capture, value.note(Derived)
+        is_flag = (
+            isinstance(literal(value), bool) and value in self._slots.values() and value not in (TRUE, FALSE)
+        )
+        if capture and (is_flag or (derived and (derived.drawn_at or derived.is_periodic))):
+            self._freeze(value, Use(capture, self.vm.span(node), self.vm.via(), is_test=is_flag))
+
+    def loop_entered(self, loop: Loop) -> None:
+        self._guards_at[loop] = self.vm.guards
 
     def operated(self, operation: Operation) -> None:
         call, written = operation.call, operation.written
         if self._capture:
             self._read(call, self._capture, [*operation.inputs, *filter(None, [written])])
         elif target := written or (operation.inputs[0] if operation.kind == "index" else None):
-            if written and written.storage in self._uses:
-                self._filled.add(written.storage)
+            self._fill(_storage(written))
             given = _numbers(call)
             for key, change in list(self.cells.items()):
                 # A shorter batch has been copied into the front of the graph's tensor.
@@ -132,8 +160,12 @@ class GraphInputs(Tracker):
             tensors = [one for one in given if isinstance(one, Tensor)]
             self._read(call if tensors else Call(call.span, []), self._capture, tensors)
         elif not self._capture and not call.name.startswith("builtins."):  # it may fill them
-            storages = (_storage(leaf) for one in call.values() for leaf in leaves(one))
-            self._filled.update(one for one in storages if one and one in self._uses)
+            for leaf in (leaf for one in call.values() for leaf in leaves(one)):
+                self._fill(_storage(leaf))
+
+    def _fill(self, storage: Storage | None) -> None:
+        if storage and storage in self._uses:
+            self._filled[storage] = self._filled.get(storage) or bool(self.vm.loops)
 
     def _read(self, call: Call, capture: Capture, tensors: list[Tensor]) -> None:
         is_view = call.name.endswith("__getitem__") and self.vm.frame is capture.frame
@@ -142,23 +174,35 @@ class GraphInputs(Tracker):
             if tensor.storage.born < capture.born and not tensor.device.is_host:
                 self._uses.setdefault(tensor.storage, use)
         for number in _numbers(call):
-            derived = number.note(Derived)
-            self._uses.update(dict.fromkeys((number, *(derived.sources if derived else ())), use))
-            if derived and derived.drawn_at:
-                self.vm.facts.add(
-                    BrokenCapture("drawn", derived.drawn_at, capture.span, (call.span,), via=use.via)
-                )
+            self._freeze(number, use)
+
+    def _freeze(self, number: Value, use: Use) -> None:
+        derived = number.note(Derived)
+        self._uses.update(dict.fromkeys((number, *(derived.sources if derived else ())), use))
+        if derived and derived.drawn_at:
+            self.vm.facts.add(
+                BrokenCapture("drawn", derived.drawn_at, use.capture.span, (use.span,), via=use.via)
+            )
 
     def variable_set(self, name: str, old: Value | None, new: Value | None, span: Span) -> None:
         self._set((self.vm.frame.scope, name), old, new, span)
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
-        self._set((owner, name), self._slots.get((owner, name)), value, span)
+        old = owner if name == "data" else self._slots.get((owner, name))
+        if old is None and isinstance(owner, Instance):  # what the store has just overwritten
+            store = self.vm.store
+            old = store.before(store.mark() - 1).get((id(owner.attributes), name), (None, None))[1]
+        self._set((owner, name), old, value, span)
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
         if (groups := owner.note(Groups)) and literal(key) == "lr" and not self._capture:
             self.remember(groups.optimizer, Change(self._uses[groups.optimizer], span, "schedule"))
-        self._set((owner, literal(key)), self._slots.get((owner, literal(key))), value, span)
+        old = self._slots.get((owner, literal(key)))
+        if old is None and isinstance(owner, Mapping) and not isinstance(key, Constant):
+            # Whichever the key, it holds an input.
+            known = [one for at, one in owner.cells.items() if at is not OTHER_KEYS]
+            old = known[0] if known and all(_storage(one) in self._uses for one in known) else None
+        self._set((owner, literal(key)), old, value, span)
 
     def _set(self, slot: Hashable, old: Value | None, new: Value | None, span: Span) -> None:
         if old is None or new is None or new is old:
@@ -180,7 +224,14 @@ class GraphInputs(Tracker):
                 self.remember(slot, Change(Use(capture, span, self.vm.via()), span, "advanced", old))
         elif storage and (use := self._uses.get(storage)):
             is_other = isinstance(new, Tensor | Opaque) and _storage(new) is not storage
-            self.remember(slot, Change(use, span, "rebound", old) if is_other else None)
+            loops = [one for one in self.vm.loops[-1:] if self._guards_at.get(one) == self.vm.guards]
+            self.remember(slot, Change(use, span, "rebound", old, *loops) if is_other else None)
+        elif (use := self._uses.get(old)) and use.is_test:
+            # A flag that is set for the capture alone is changed before the first replay.
+            is_turned = use.capture in self._replayed and literal(new) is (not literal(old))
+            self.remember(slot, Change(use, span, "turned") if is_turned else None)
+        elif (change := self.cells.get(slot)) and change.kind == "turned":
+            self.remember(slot, None)
         elif (
             (use := self._uses.get(old))
             and _is_number(new)
@@ -198,7 +249,7 @@ class GraphInputs(Tracker):
             if use := self._uses.get(owner.get(0, "optimizer") or result):
                 self.remember(call.receiver, Change(use, call.span, "schedule"))
         elif capture := self.vm.tracker(Captures).replayed_by(call):
-            self._replay(capture, call.span)
+            self.replay(capture, call.span)
         return result
 
     def _called_in_capture(self, call: Call, result: Value, capture: Capture) -> Value:
@@ -211,22 +262,24 @@ class GraphInputs(Tracker):
             return _derived(result, tuple(call.arguments))
         return result
 
-    def _replay(self, capture: Capture, span: Span) -> None:
+    def replay(self, capture: Capture, span: Span, copies_inputs: bool = False) -> None:
+        self._replayed.add(capture)
         for change in self.cells.values():
             use = change.use
             if use.capture != capture or self._is_captured_anew(change, capture):
                 continue
             if change.kind == "rebound":
                 event = ReboundInput(change.span, use.span, span, self.vm.via())
-                self._found.append((_storage(change.new), event))
+                if not copies_inputs:
+                    self._found.append((_storage(change.new), change.loop in self.vm.loops, event))
             elif change.kind != "advanced":
                 broken = BrokenCapture(change.kind, use.span, capture.span, (change.span, span), via=use.via)
-                self._found.append((None, broken))
+                self._found.append((None, False, broken))
             elif reader := self._uses.get(change.new):
                 broken = BrokenCapture(
                     "advanced", reader.span, capture.span, (change.span, span), via=reader.via
                 )
-                self._found.append((None, broken))
+                self._found.append((None, False, broken))
 
     def _is_captured_anew(self, change: Change, capture: Capture) -> bool:
         """As when a loop makes a graph for each size."""
@@ -237,8 +290,8 @@ class GraphInputs(Tracker):
 
     def finished(self) -> None:
         """A name may be reused for the next batch, so long as something copies into the graph's tensor."""
-        for storage, event in self._found:
-            if storage not in self._filled:
+        for storage, in_each_pass, event in self._found:
+            if storage not in self._filled or (in_each_pass and not self._filled[storage]):
                 self.vm.facts.add(event)
 
 
@@ -262,9 +315,10 @@ def _numbers(call: Call) -> list[Value]:
     return list(filter(_is_number, [*given, *bounds]))
 
 
-def _derived(result: Value, operands: tuple[Value, ...]) -> Value:
+def _derived(result: Value, operands: tuple[Value, ...], is_periodic: bool = False) -> Value:
     earlier = [note for one in operands if (note := one.note(Derived))]
     if not _is_number(result) and not earlier:
         return result
     sources = frozenset(filter(_is_number, operands)).union(*(one.sources for one in earlier))
-    return noted(result, Derived(sources, next((one.drawn_at for one in earlier if one.drawn_at), None)))
+    drawn_at = next((one.drawn_at for one in earlier if one.drawn_at), None)
+    return noted(result, Derived(sources, drawn_at, is_periodic or any(one.is_periodic for one in earlier)))

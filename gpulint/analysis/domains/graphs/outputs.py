@@ -6,18 +6,19 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from gpulint.analysis.domains.graphs.captures import Captures
-from gpulint.analysis.domains.graphs.events import OverwrittenOutput
+from gpulint.analysis.domains.graphs.events import OverwrittenOutput, UnreplayedOutput
 from gpulint.analysis.model import names
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
-from gpulint.analysis.model.tracker import Tracker
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import (
     Call,
     Constant,
     External,
     Fact,
     Function,
+    Instance,
     Mapping,
     Method,
     Opaque,
@@ -48,9 +49,20 @@ class Output(Fact):
     made_at: Span = field(compare=False)
     of: Replay | None = None  # the run whose result it has been taken for; the buffer itself has none
     kept_at: Span | None = field(default=None, compare=False)
+    is_new: bool = field(default=True, compare=False)  # it has no values of its own from before the capture
 
     def joined(self, other: Output | None) -> Output:
         return self
+
+
+@dataclass(frozen=True)
+class Unreplayed(Fact):
+    """A cell: the captures since the last replay of any graph. None is left if one path has replayed."""
+
+    captures: frozenset[Span]
+
+    def joined(self, other: Unreplayed | None) -> Unreplayed:
+        return Unreplayed(self.captures & other.captures) if other else self
 
 
 class GraphOutputs(Tracker):
@@ -61,9 +73,22 @@ class GraphOutputs(Tracker):
     def replay(self, graph: Span, span: Span, raises: bool = False) -> Replay:
         replay = Replay(span, self.vm.steps, self._passes(), raises)
         self.remember(graph, replay)
+        self.remember(Unreplayed, Unreplayed(frozenset()))
         for loop in self.vm.loops:
             self._replayed[loop][graph] = replay
         return replay
+
+    def entry_started(self, entry: Entry) -> None:
+        self.remember(Unreplayed, None)  # its caller may have replayed
+
+    def escaped(self, call: Call) -> None:
+        is_opaque = not call.name.startswith(("torch.", "builtins.")) or call.name.endswith(".replay")
+        if is_opaque and Unreplayed in self.cells and not self.vm.tracker(Captures).current:
+            self.remember(Unreplayed, Unreplayed(frozenset()))
+
+    def _made(self, capture: Span, span: Span) -> Output:
+        self.remember(Unreplayed, Unreplayed(frozenset({capture})))
+        return Output(capture, span)
 
     def _passes(self) -> tuple[tuple[Loop, int], ...]:
         return tuple((loop, loop.passes) for loop in self.vm.loops)
@@ -72,17 +97,22 @@ class GraphOutputs(Tracker):
         capture, span = self.vm.tracker(Captures).current, operation.call.span
         if capture and capture.span in self.cells:
             self.remember(capture.span, None)  # it was a replay of an earlier capture at this place
+        is_view = any(
+            getattr(one, "storage", None) is tensor.storage
+            for one in leaves(operation.result)
+            for tensor in operation.inputs
+        )
         for tensor in operation.inputs:
-            self._use(tensor, span)
+            self._use(tensor, span, reads=operation.kind != "create" and not is_view)
         for result in leaves(operation.result):
             if not isinstance(result, Tensor):
                 continue
             source = next((one for one in operation.inputs[:1] if one.storage is result.storage), None)
-            note = source.note(Output) if source else Output(capture.span, span) if capture else None
+            note = source.note(Output) if source else self._made(capture.span, span) if capture else None
             if note and not result.note(Output):
                 result.notes += (note,)
         if capture and (written := operation.written) and not written.registered and not written.note(Output):
-            written.notes += (Output(capture.span, span),)
+            written.notes += (Output(capture.span, span, is_new=False),)
 
     def called(self, call: Call, result: Value) -> Value:
         captures, name = self.vm.tracker(Captures), call.name.rpartition(".")[2]
@@ -93,7 +123,7 @@ class GraphOutputs(Tracker):
         elif isinstance(result, Opaque | External):
             given = (leaf for value in call.values() for leaf in leaves(value))
             if captures.current and any(isinstance(one, Tensor) for one in given):
-                return noted(result, Output(captures.current.span, call.span))
+                return noted(result, self._made(captures.current.span, call.span))
             if result.note(Output) and name not in knowledge.names("graphs", "outputs", "views"):
                 return _plain(result)
         return result
@@ -130,6 +160,18 @@ class GraphOutputs(Tracker):
         if new and (taken := self._taken(new, span)) is not new:
             names.bind(self.vm, name, taken)
 
+    def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
+        """Outside a loop that replays, it may be meant as the buffer itself."""
+        output = value.note(Output)
+        loops = [one for one in self.vm.loops if output and output.graph in self._replayed[one]]
+        if (
+            output
+            and isinstance(owner, Instance)
+            and loops
+            and not self._is_captured_in(output.graph, loops[-1])
+        ):
+            self.vm.store.write(owner.attributes, name, self._taken(value, span))
+
     def function_left(self, function: Function, result: Value) -> Value:
         call = self.vm.frame.call
         return self._taken(result, call.span) if call and call.node else result
@@ -153,12 +195,19 @@ class GraphOutputs(Tracker):
         )
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
-        for one in operands if operator != "[]" else ():
-            self._use(one, span)
+        if isinstance(operands[0], Sequence):
+            if operator in ("+", "+="):
+                self._keep([operands[-1]], operands[0].born, span)
+        elif operator != "[]":
+            for one in operands:
+                self._use(one, span)
         return result
 
-    def _use(self, value: Value, span: Span) -> None:
-        output = value.note(Output)
+    def _use(self, value: Value, span: Span, reads: bool = True) -> None:
+        output, pending = value.note(Output), self.cells.get(Unreplayed)
+        is_empty = output and output.is_new and not output.of and pending and output.graph in pending.captures
+        if output and is_empty and reads and not self.vm.tracker(Captures).current:
+            self.vm.facts.add(UnreplayedOutput(span, output.made_at, output.graph, self.vm.via()))
         latest = self.cells.get(output.graph) if output else None
         if output and output.of and latest and latest.step > output.of.step:
             at = output.kept_at or output.of.span

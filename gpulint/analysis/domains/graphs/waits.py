@@ -9,7 +9,8 @@ from gpulint.analysis.model.devices import OriginKind
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import Call, External, Sequence, Tensor, Value, literal
+from gpulint.analysis.model.values import TRUE, Call, External, Sequence, Tensor, Value, leaves, literal
+from gpulint.analysis.torch.indexing import parts_of
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -48,7 +49,35 @@ class CapturedWaits(Tracker):
             )
             if made.name in knowledge.names("graphs", "capture", "counting_optimizers") and not is_capturable:
                 self._report("optimizer", call.span, capture, others=(made.span,))
+        if capture and (doubt := self._checks_values(call)) is not None:
+            self._report("wait", call.span, capture, doubt)
         return result
+
+    def _checks_values(self, call: Call) -> str | None:
+        """Whether a call into torch reads a tensor on the host in passing, and what that depends on."""
+        scaler, optimizer = (
+            getattr(one, "made_by", None) for one in (call.receiver, call.get(0, "optimizer"))
+        )
+        if (
+            scaler
+            and optimizer
+            and call.name.startswith("torch.")
+            and call.name.endswith("GradScaler().step")
+        ):
+            enabled = literal(scaler.keywords.get("enabled", TRUE))
+            is_plain = optimizer.name.startswith("torch.optim.") and not optimizer.open_keywords
+            if is_plain and "fused" not in optimizer.keywords and enabled is not False:
+                return "" if enabled else "if the scaler is enabled"
+        if call.name.rpartition(".")[2] in knowledge.names("graphs", "capture", "validating"):
+            is_placed = any(isinstance(one, Tensor) and one.device.is_accelerator for one in call.values())
+            is_default = "validate_args" not in call.keywords and not call.open_keywords
+            if call.name.startswith("torch.distributions.") and is_placed and is_default:
+                return (
+                    None
+                    if self.vm.index.users_anywhere(".set_default_validate_args ._validate_args=")
+                    else ""
+                )
+        return None
 
     def _report(
         self, kind: str, span: Span, capture: Capture, doubt: str = "", others: tuple[Span, ...] = ()
@@ -95,12 +124,22 @@ def _uploads(operation: Operation) -> bool:
     call, result = operation.call, operation.written or operation.result
     if not isinstance(result, Tensor) or not result.device.is_accelerator:
         return False
+    if operation.kind == "index":
+        lists = (
+            one for one in parts_of(call.arguments[1]) if isinstance(one, Sequence) and one.kind == "list"
+        )
+        is_listed = any(isinstance(literal(leaf), int) for one in lists for leaf in leaves(one))
+        return is_listed or any(map(_is_pageable, operation.inputs[1:]))
     if operation.kind == "create":
         is_data = call.name.endswith((".tensor", ".as_tensor", ".new_tensor"))
         data = call.arguments[-1] if call.arguments else None
         return is_data and (isinstance(data, Sequence) or literal(data) is not None) and not operation.inputs
     if operation.kind != "move" and not call.name.endswith(".copy_"):
         return False
-    source = operation.inputs[0].device
+    return _is_pageable(operation.inputs[0])
+
+
+def _is_pageable(tensor: Tensor) -> bool:
+    source = tensor.device
     is_pageable = all(one.made in (OriginKind.SIZES, OriginKind.DATA) for one in source.origins)
-    return source.is_host and source.guards is None and is_pageable and not operation.inputs[0].registered
+    return source.is_host and source.guards is None and is_pageable and not tensor.registered

@@ -8,6 +8,7 @@ from gpulint.analysis.domains.graphs.captures import Capture, Captures
 from gpulint.analysis.domains.graphs.inputs import GraphInputs
 from gpulint.analysis.domains.graphs.outputs import GraphOutputs, Output
 from gpulint.analysis.domains.graphs.waits import CapturedWaits
+from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -18,13 +19,13 @@ from gpulint.analysis.model.values import (
     Fact,
     Function,
     Instance,
+    Mapping,
     Opaque,
     Partial,
     Sequence,
     Tensor,
     Value,
     leaves,
-    literal,
     mapped,
     noted,
     sequence,
@@ -40,9 +41,12 @@ class Graphed(Fact):
 
     span: Span
     is_compiled: bool
+    capture: Capture | None = None
 
 
 class Wrappers(Tracker):
+    """Its cells hold the modules that have been compiled in place."""
+
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._without_gradients = 0
@@ -57,9 +61,15 @@ class Wrappers(Tracker):
             self._steps_are_marked = True
         elif call.name == "torch.compile" and call.arguments and _uses_graphs(call):
             return self._graphed(result, Graphed(call.span, True))
+        elif call.name.endswith(".compile") and call.receiver and not call.arguments and _uses_graphs(call):
+            self.remember(call.receiver, Graphed(call.span, True))
         elif call.name == "torch.cuda.make_graphed_callables":
             return self._capture_each(call)
         return result
+
+    def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
+        if name == "forward":
+            self.remember(owner, value.note(Graphed))
 
     def _graphed(self, callee: Value, graphed: Graphed) -> Value:
         if isinstance(callee, Instance):
@@ -70,12 +80,12 @@ class Wrappers(Tracker):
         given, samples = call.get(0, "callables") or NONE, call.get(1, "sample_args") or NONE
         is_many = isinstance(given, Sequence)
         rows = samples.items.members if is_many and isinstance(samples, Sequence) else (samples,)
-        captures = self.vm.tracker(Captures)
+        captures, capture = self.vm.tracker(Captures), None
         for callee, row in zip(leaves(given), rows, strict=False):
             with self.vm.trial(Captures, CapturedWaits, GraphInputs):
-                captures.begin(None, call.span)
+                capture = captures.begin(None, call.span)
                 self.vm.call(callee, Call(call.span, leaves(row), node=call.node))
-        results = [self._graphed(one, Graphed(call.span, False)) for one in leaves(given)]
+        results = [self._graphed(one, Graphed(call.span, False, capture)) for one in leaves(given)]
         return sequence("tuple", results) if is_many else results[0]
 
     def context_entered(self, manager: Value, span: Span) -> bool:
@@ -94,6 +104,11 @@ class Wrappers(Tracker):
         return self._replayed(graphed, function, call, result) if graphed and call and call.node else result
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
+        if graphed := self.cells.get(callee):
+            self.remember(callee, None)
+            result = self.vm.call(callee, replace(call, arguments=list(call.arguments)))
+            self.remember(callee, graphed)
+            return self._replayed(graphed, callee, call, result)
         graphed = callee.note(Graphed) if callee.notes else None
         if graphed is None or (getattr(callee, "owner", None) and isinstance(callee, Opaque)):
             return None
@@ -106,6 +121,8 @@ class Wrappers(Tracker):
     def _replayed(self, graphed: Graphed, callee: Value, call: Call, result: Value) -> Value:
         given = [leaf for value in call.values() for leaf in leaves(value) if isinstance(leaf, Tensor)]
         results = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
+        if graphed.capture:
+            self.vm.tracker(GraphInputs).replay(graphed.capture, call.span, copies_inputs=True)
         # An output that a backward pass still needs is left alone, and so is work on the host.
         needs_gradients = not isinstance(callee, Function) or any(one.registered for one in given)
         is_pending = needs_gradients and not self._without_gradients and not self._steps_are_marked
@@ -143,4 +160,9 @@ class Wrappers(Tracker):
 
 
 def _uses_graphs(call: Call) -> bool:
-    return str(literal(call.keywords.get("mode"))) in knowledge.names("graphs", "capture", "graphed_modes")
+    options = call.keywords.get("options")
+    if isinstance(options, Mapping) and usual_value(options.cells.get("triton.cudagraphs")):
+        return True
+    return str(usual_value(call.keywords.get("mode"))) in knowledge.names(
+        "graphs", "capture", "graphed_modes"
+    )
