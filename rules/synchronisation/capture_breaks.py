@@ -42,6 +42,11 @@ _WORDING = {
         _CHANGES,
         _IN_A_TENSOR,
     ),
+    "scalar": (
+        "the graph records the value of the CPU tensor in `{code}`, so replays ignore its later values",
+        _CHANGES,
+        "keep the tensor on the GPU",
+    ),
     "turned": (
         "the graph records the branch that `{code}` chose, so replays ignore its later values",
         _CHANGES,

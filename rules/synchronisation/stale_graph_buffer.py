@@ -2,7 +2,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpulint.analysis.domains.graphs.events import OverwrittenOutput, ReboundInput, UnreplayedOutput
+from gpulint.analysis.domains.graphs.events import (
+    DroppedGradients,
+    OverwrittenOutput,
+    ReboundInput,
+    UnreplayedOutput,
+)
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
 from gpulint.rule import Diagnostic, Label, rule
@@ -21,6 +26,14 @@ def stale_graph_buffer(facts: Facts) -> Iterator[Diagnostic]:
             ),
             f"copy into the captured tensor: `{name}.copy_(new)`",
             rebound.via,
+        )
+    for dropped in {one.span: one for one in facts.of(DroppedGradients)}.values():
+        yield Diagnostic(
+            "this sets to `None` the gradients that a CUDA graph writes, so later steps change nothing",
+            Label(dropped.span, "drops the gradients"),
+            (Label(dropped.backward, "their addresses are recorded here"), Label(dropped.step, "finds none")),
+            "pass `set_to_none=False`, or call it only before the capture",
+            dropped.via,
         )
     for early in {one.capture: one for one in reversed(facts.of(UnreplayedOutput))}.values():
         yield Diagnostic(

@@ -51,6 +51,18 @@ PROGRAMS = {
         "4096 different whole numbers became 769",
     ),
     "wait": ("GPU210", GRAPH.format(" * given.sum().item()", "pass", ".clone()"), "confirmed", "capturing"),
+    "frozen": (
+        "GPU210",
+        "rate = 0.5" + GRAPH.format(" * rate", "rate = step / 4", ".clone()"),
+        "confirmed",
+        "`rate` had become 0.0",
+    ),
+    "steady": (
+        "GPU210",
+        "rate = 0.5" + GRAPH.format(" * rate", 'rate = float("0.5")', ".clone()"),
+        "inconclusive",
+        "without showing",
+    ),
     "rebound": (
         "GPU211",
         GRAPH.format("", 'given = torch.ones(4, device="cuda")', ".clone()"),
@@ -86,7 +98,7 @@ def findings(tmp_path_factory):
     options = [
         "--no-cache",
         "--extend-select",
-        "GPU210,GPU211,GPU306,GPU506,GPU507",
+        "GPU506,GPU507",
         "--output-format",
         "json",
         "--verify",

@@ -36,7 +36,7 @@ class CUDAGraph:
         self.launches: list[Callable[[], object]] = []
         self.overwritten: dict[Block, tuple[Any, Any] | None] = {}  # each storage, and what it held before
         self.results: list[Any] = []
-        self.buffers = replays.Buffers()
+        self.buffers, self.numbers = replays.Buffers(), replays.Numbers()
         self._captured = False
         self._pool = new_pool()
 
@@ -77,6 +77,7 @@ class CUDAGraph:
             for launch in self.launches:
                 launch()
         self.buffers.after_replay(kept)
+        self.numbers.replayed()
         graphs.replayed(self)
         timeline.launch(streams.current_stream().number, kernel=True)
 
@@ -154,6 +155,7 @@ def record(step: Step, backend: Backend) -> Any:
     args, kwargs = pinned_down((step.args, step.kwargs))
     result = step.func(*step.args, **step.kwargs)
     graph.buffers.recorded(step, result)
+    graph.numbers.recorded(step)
     given = {each.block for each in step.operands}
     targets = []
     for tensor in tensors_in(result):

@@ -1,10 +1,12 @@
-"""GPU210 and GPU211: a wait that ends a capture, and what the program holds of a graph's tensors."""
+"""GPU210 and GPU211: a wait that ends a capture, and what becomes of a graph's numbers and tensors."""
 
 from __future__ import annotations
 
 import sys
+import traceback
 import weakref
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import torch
@@ -30,6 +32,42 @@ class _Held:
 def refused(what: str) -> None:
     evidence = f"the capture raised: {what}"
     journal.observe("GPU210", [(sites.locate().site, "waits")], evidence, journal.SUPPORT, sites.stack())
+
+
+class Numbers:
+    """The variables, attributes and entries that held a number which a captured op was given."""
+
+    def __init__(self) -> None:
+        self._read: dict[tuple[int, str, Site | None], tuple[Any, Any]] = {}
+
+    def recorded(self, step: Step) -> None:
+        given = [each for each in (*step.args, *step.kwargs.values()) if type(each) in (int, float)]
+        for frame in _own_frames() if given and "GPU210" in journal.settings.codes else ():
+            code, variables = frame.f_code, frame.f_locals
+            inner = (
+                getattr(each, "__dict__", None) if type(each) is not dict else each
+                for each in variables.values()
+            )
+            # To hold the frame, or its variables, would keep its tensors alive.
+            holders: list[Any] = [code, frame.f_globals, *(each for each in inner if type(each) is dict)]
+            for holder in holders:
+                for name in (*code.co_varnames, *code.co_cellvars, *code.co_names, *code.co_consts):
+                    value = (variables if holder is code else holder).get(name)
+                    if type(value) in (int, float) and value in given:
+                        self._read[id(holder), name, step.where.site] = holder, value
+
+    def replayed(self) -> None:
+        live = {id(frame.f_code): frame.f_locals for frame in _own_frames()} if self._read else {}
+        for (at, name, site), (holder, old) in self._read.items():
+            new = (holder if type(holder) is dict else live.get(at, {})).get(name)
+            if type(new) in (int, float) and new != old and journal.count("frozen", site) == 1:
+                evidence = f"`{name}` had become {new!r}, but the replay used the {old!r} that was captured"
+                marks = [(site, "captured here"), (sites.locate().site, "replayed here")]
+                journal.observe("GPU210", marks, evidence, journal.SUPPORT, sites.stack())
+
+
+def _own_frames() -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if sites.is_own(frame)]
 
 
 class Buffers:

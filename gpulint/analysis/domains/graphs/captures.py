@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gpulint.analysis.model.frames import Frame, Loop
 from gpulint.analysis.model.guards import as_value
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import TRUE, Call, External, Fact, Value, is_none
+from gpulint.analysis.model.values import TRUE, Call, External, Fact, Value, is_none, noted
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -23,9 +23,16 @@ class Capture(Fact):
     loops: tuple[Loop, ...] = field(compare=False)
 
 
+@dataclass(frozen=True)
+class Graph(Fact):
+    """On a `CUDAGraph`. As a note, it outlasts a join with whatever an attribute held before."""
+
+    made_at: Span
+
+
 def graph_of(value: Value | None) -> Span | None:
-    made = value.made_by if isinstance(value, External) and value.name == "torch.cuda.CUDAGraph()" else None
-    return made.span if made else None
+    graph = value.note(Graph) if value else None
+    return graph.made_at if graph else None
 
 
 class Captures(Tracker):
@@ -74,6 +81,8 @@ class Captures(Tracker):
         self.remember(Capture, None)
 
     def called(self, call: Call, result: Value) -> Value:
+        if call.name == "torch.cuda.CUDAGraph":
+            return noted(result, Graph(call.span))
         if call.name.endswith(".capture_begin"):
             self.begin(graph_of(call.receiver), call.span)
         elif call.name.endswith(".capture_end"):

@@ -9,7 +9,7 @@ from gpulint.source.text import Span
 
 @dataclass(frozen=True)
 class BrokenCapture:
-    kind: str  # wait, branch, upload, optimizer, drawn, changed, turned, advanced or schedule
+    kind: str  # wait, branch, upload, optimizer, drawn, changed, scalar, turned, advanced or schedule
     span: Span
     capture: Span
     others: tuple[Span, ...] = ()  # where a frozen value changes, and the replay that ignores it
@@ -22,6 +22,14 @@ class ReboundInput:
     span: Span
     read_at: Span
     replay: Span
+    via: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class DroppedGradients:
+    span: Span  # `zero_grad`
+    backward: Span
+    step: Span
     via: tuple[Span, ...] = ()
 
 

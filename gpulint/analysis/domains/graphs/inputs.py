@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpulint.analysis.domains.graphs.captures import Capture, Captures
 from gpulint.analysis.domains.graphs.events import BrokenCapture, ReboundInput
@@ -69,6 +69,7 @@ class Change(Fact):
     kind: str  # as of `BrokenCapture`, or "rebound"
     new: Value | None = field(default=None, compare=False)
     loop: Loop | None = field(default=None, compare=False)  # in every pass of which it happens
+    is_current: bool = False  # a later capture is on another path, as it would have ended this
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class GraphInputs(Tracker):
         self._uses: dict[Storage | Value, Use] = {}
         self._slots: dict[Slot, Value] = {}  # as the capture read them
         self._filled: dict[Storage, bool] = {}  # written after the capture; with `True`, in a loop
+        self._scalars: dict[Storage, Use] = {}  # on the host, and so passed by value
         self._guards_at: dict[Loop, frozenset[Guard]] = {}
         self._replayed: set[Capture] = set()
         self._found: list[tuple[Storage | None, bool, Hashable]] = []
@@ -122,7 +124,8 @@ class GraphInputs(Tracker):
                 self._slots[operands[0], operands[1].value] = result
             elif isinstance(operands[0], Mapping):
                 self._slots[operands[0], None] = result
-            return result
+            is_looked_up = isinstance(operands[0], Sequence) and operands[0].kind == "list"
+            return _derived(result, operands[1:]) if is_looked_up else result
         return _derived(result, operands, operator == "%")
 
     def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
@@ -147,6 +150,8 @@ class GraphInputs(Tracker):
             self._read(call, self._capture, [*operation.inputs, *filter(None, [written])])
         elif target := written or (operation.inputs[0] if operation.kind == "index" else None):
             self._fill(_storage(written))
+            if written and (use := self._scalars.get(written.storage)):
+                self.remember(written.storage, Change(use, call.span, "scalar"))
             given = _numbers(call)
             for key, change in list(self.cells.items()):
                 # A shorter batch has been copied into the front of the graph's tensor.
@@ -170,9 +175,21 @@ class GraphInputs(Tracker):
     def _read(self, call: Call, capture: Capture, tensors: list[Tensor]) -> None:
         is_view = call.name.endswith("__getitem__") and self.vm.frame is capture.frame
         use = Use(capture, call.span, self.vm.via(), is_view)
+        for key, change in list(self.cells.items()):
+            if change.is_current and change.use.capture == capture:
+                self.remember(key, None)
         for tensor in tensors:
             if tensor.storage.born < capture.born and not tensor.device.is_host:
-                self._uses.setdefault(tensor.storage, use)
+                first = self._uses.setdefault(tensor.storage, use)
+                if first.capture == capture:  # of the graphs for several sizes, the latest stands for all
+                    self._uses[tensor.storage] = replace(first, capture=capture)
+            elif (
+                tensor.device.is_host
+                and tensor.rank == 0
+                and not call.name.endswith(".copy_")
+                and any(one.device.is_accelerator for one in tensors)
+            ):
+                self._scalars[tensor.storage] = use
         for number in _numbers(call):
             self._freeze(number, use)
 
@@ -189,15 +206,22 @@ class GraphInputs(Tracker):
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         old = owner if name == "data" else self._slots.get((owner, name))
-        if old is None and isinstance(owner, Instance):  # what the store has just overwritten
-            store = self.vm.store
-            old = store.before(store.mark() - 1).get((id(owner.attributes), name), (None, None))[1]
-        self._set((owner, name), old, value, span)
+        self._set(
+            (owner, name), old or self._overwritten(getattr(owner, "attributes", None), name), value, span
+        )
+
+    def _overwritten(self, cells: object, key: Hashable) -> Value | None:
+        """What a cell held before the assignment that has just been made."""
+        store = self.vm.store
+        old: Value | None = store.before(store.mark() - 1).get((id(cells), key), (None, None))[1]
+        return old
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
         if (groups := owner.note(Groups)) and literal(key) == "lr" and not self._capture:
             self.remember(groups.optimizer, Change(self._uses[groups.optimizer], span, "schedule"))
-        old = self._slots.get((owner, literal(key)))
+        old = self._slots.get((owner, literal(key))) or self._overwritten(
+            getattr(owner, "cells", None), literal(key)
+        )
         if old is None and isinstance(owner, Mapping) and not isinstance(key, Constant):
             # Whichever the key, it holds an input.
             known = [one for at, one in owner.cells.items() if at is not OTHER_KEYS]
@@ -225,7 +249,9 @@ class GraphInputs(Tracker):
         elif storage and (use := self._uses.get(storage)):
             is_other = isinstance(new, Tensor | Opaque) and _storage(new) is not storage
             loops = [one for one in self.vm.loops[-1:] if self._guards_at.get(one) == self.vm.guards]
-            self.remember(slot, Change(use, span, "rebound", old, *loops) if is_other else None)
+            is_current = self.vm.tracker(Captures).cells.get(use.capture.graph) is use.capture
+            rebound = Change(use, span, "rebound", old, loops[0] if loops else None, is_current)
+            self.remember(slot, rebound if is_other else None)
         elif (use := self._uses.get(old)) and use.is_test:
             # A flag that is set for the capture alone is changed before the first replay.
             is_turned = use.capture in self._replayed and literal(new) is (not literal(old))
@@ -283,9 +309,9 @@ class GraphInputs(Tracker):
 
     def _is_captured_anew(self, change: Change, capture: Capture) -> bool:
         """As when a loop makes a graph for each size."""
+        is_stale = capture.born > change.use.capture.born and not change.is_current
         return change.kind != "advanced" and (
-            capture.born > change.use.capture.born
-            or any(loop.span.contains(change.span) for loop in capture.loops)
+            is_stale or any(loop.span.contains(change.span) for loop in capture.loops)
         )
 
     def finished(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from gpulint.analysis.domains.graphs.captures import Captures
 from gpulint.analysis.domains.graphs.events import OverwrittenOutput, UnreplayedOutput
 from gpulint.analysis.model import names
-from gpulint.analysis.model.frames import Loop
+from gpulint.analysis.model.frames import Frame, Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -69,11 +69,13 @@ class GraphOutputs(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._replayed: defaultdict[Loop, dict[Span, Replay]] = defaultdict(dict)
+        self._entered_at: dict[Frame, int] = {}
+        self._yielded: dict[Span, Replay] = {}  # by a generator that replays for each value
 
     def replay(self, graph: Span, span: Span, raises: bool = False) -> Replay:
         replay = Replay(span, self.vm.steps, self._passes(), raises)
         self.remember(graph, replay)
-        self.remember(Unreplayed, Unreplayed(frozenset()))
+        self._settle()
         for loop in self.vm.loops:
             self._replayed[loop][graph] = replay
         return replay
@@ -83,7 +85,11 @@ class GraphOutputs(Tracker):
 
     def escaped(self, call: Call) -> None:
         is_opaque = not call.name.startswith(("torch.", "builtins.")) or call.name.endswith(".replay")
-        if is_opaque and Unreplayed in self.cells and not self.vm.tracker(Captures).current:
+        if is_opaque and not self.vm.tracker(Captures).current:
+            self._settle()
+
+    def _settle(self) -> None:
+        if Unreplayed in self.cells:
             self.remember(Unreplayed, Unreplayed(frozenset()))
 
     def _made(self, capture: Span, span: Span) -> Output:
@@ -120,6 +126,13 @@ class GraphOutputs(Tracker):
             self.replay(capture.span, call.span)
         elif name in knowledge.names("graphs", "outputs", "keeps") and isinstance(call.receiver, Sequence):
             self._keep(call.values(), call.receiver.born, call.span)
+        elif call.name in ("builtins.list", "builtins.tuple") and isinstance(result, Sequence):
+            for output, replay in self._generated(call.get(0) or result, result):
+                self.vm.facts.add(
+                    OverwrittenOutput(
+                        call.span, output.made_at, replay.span, None, replay.raises, self.vm.via()
+                    )
+                )
         elif isinstance(result, Opaque | External):
             given = (leaf for value in call.values() for leaf in leaves(value))
             if captures.current and any(isinstance(one, Tensor) for one in given):
@@ -135,6 +148,23 @@ class GraphOutputs(Tracker):
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
         if isinstance(owner, Mapping | Sequence) and not isinstance(key, Constant):
             self._keep([value], getattr(owner, "born", 0), span)
+
+    def yielded(self, value: Value, span: Span) -> None:
+        for loop in self.vm.loops:
+            if loop.frame is self.vm.frame:
+                replays = self._replayed[loop].items()
+                self._yielded |= {
+                    graph: one for graph, one in replays if not self._is_captured_in(graph, loop)
+                }
+
+    def _generated(self, source: Value, value: Value) -> list[tuple[Output, Replay]]:
+        outputs = (one.note(Output) for one in leaves(value) if getattr(source, "kind", "") == "iterator")
+        return [(one, self._yielded[one.graph]) for one in outputs if one and one.graph in self._yielded]
+
+    def iterated(self, source: Value, element: Value, span: Span) -> Value:
+        for output, replay in self._generated(source, element) if self._yielded and self.vm.loops else ():
+            self._replayed[self.vm.loops[-1]][output.graph] = replay
+        return element
 
     def collected(self, loop: Loop, result: Sequence) -> None:
         self._keep([result], 0, loop.span, [loop])
@@ -172,6 +202,9 @@ class GraphOutputs(Tracker):
         ):
             self.vm.store.write(owner.attributes, name, self._taken(value, span))
 
+    def function_entered(self, function: Function, call: Call) -> None:
+        self._entered_at[self.vm.frame] = self.vm.steps
+
     def function_left(self, function: Function, result: Value) -> Value:
         call = self.vm.frame.call
         return self._taken(result, call.span) if call and call.node else result
@@ -186,7 +219,9 @@ class GraphOutputs(Tracker):
                 return one
             if output.of:
                 return noted(one, replace(output, kept_at=span)) if output.of is replay else one
-            is_fresh = replay.passes == self._passes()
+            is_fresh = replay.passes == self._passes() and replay.step >= self._entered_at.get(
+                self.vm.frame, 0
+            )
             return noted(one, replace(output, of=replay, kept_at=span)) if is_fresh else one
 
         is_list = isinstance(value, Mapping) or (isinstance(value, Sequence) and value.kind != "tuple")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gpulint.analysis.domains.graphs.captures import Capture, Captures
 from gpulint.analysis.domains.graphs.events import BrokenCapture
+from gpulint.analysis.domains.switches.options import Option
 from gpulint.analysis.evidence.costs import waits
 from gpulint.analysis.model.devices import OriginKind
 from gpulint.analysis.model.machine import Machine
@@ -20,10 +21,24 @@ class CapturedWaits(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._open_tests: set[nodes.Expression] = set()  # met during a capture, and not decided
+        self._usual: dict[nodes.Node, bool] = {}
 
     def assumed(self, test: nodes.Expression, outcome: bool) -> None:
         if self.vm.tracker(Captures).current:
             self._open_tests.add(test)
+            subject = test.operand if isinstance(test, nodes.Unary) and test.operator == "not" else test
+            if self._usual.get(subject) is (outcome == (subject is test)):
+                self._open_tests.remove(test)
+
+    def tested(self, value: Value, node: nodes.Node) -> None:
+        """The arm that a program's own settings lead to is taken."""
+        self._usual.pop(node, None)
+        if option := value.note(Option):
+            self._usual[node] = bool(option.default)
+        elif isinstance(node, nodes.Attribute) and node.name == "training":
+            vm = self.vm
+            if vm.uses(vm.module, ".backward .make_graphed_callables") and not vm.uses(vm.module, ".eval"):
+                self._usual[node] = True
 
     def operated(self, operation: Operation) -> None:
         capture, call = self.vm.tracker(Captures).current, operation.call

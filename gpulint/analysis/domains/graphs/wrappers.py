@@ -140,18 +140,14 @@ class Wrappers(Tracker):
         return mapped(result, marked)
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
-        """After a method that captures, its object's methods that replay are called."""
+        """After a method that captures, its object's methods that replay are called, itself too."""
         vm, instance, function = self.vm, entry.instance, entry.function
         has_graph = any(isinstance(one, Capture) and one.graph for one in vm.tracker(Captures).cells.values())
         if not (has_graph and instance and instance.of and function) or function.node.name == "__init__":
             return
         for name in instance.of.scope.bindings:
             method = classes.member_of(vm, instance.of, name)
-            if (
-                isinstance(method, Function)
-                and method.node is not function.node
-                and "replay" in vm.effects(method)
-            ):
+            if isinstance(method, Function) and "replay" in vm.effects(method):
                 span = vm.span(method.node)
                 with vm.trial(Captures, GraphInputs, GraphOutputs):
                     bound = vm.attribute(instance, name, span)

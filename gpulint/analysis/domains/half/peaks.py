@@ -26,6 +26,7 @@ _MADE = {
 _MEASURED = ("signed", "squares", "spread", "counts", "uniform", "flags")  # the first among operands prevails
 _MEANS = {"uniform": 1, "spread": 0.5, "counts": 0.5, "flags": 0.5, "squares": 0.1}  # as shares of the peak
 _LARGE = 1e4  # a number from which on a product is taken for a mask's filler
+_FEW = 256  # positions, which any half type tells apart
 _SCALES = 100  # a factor from which on values are meant to be large
 
 
@@ -178,8 +179,8 @@ def _arithmetic(name: str, call: Call) -> Peak | None:
     value = results.get(name)
     is_square = (name == "pow" and right == 2) or (name == "mul" and call.arguments[0] is call.arguments[1])
     kind = "squares" if is_square and is_spread else next(one for one in _MEASURED if one in kinds)
-    is_product = kind == "counts" and name not in ("add", "sub")
-    return None if value is None else Peak(value, held.span, "spread" if is_product else kind)
+    is_amount = kind == "counts" and name != "add"  # as a distance is: a small relative error does no harm
+    return None if value is None else Peak(value, held.span, "spread" if is_amount else kind)
 
 
 def _moved(name: str, held: Peak, number: float | None, call: Call) -> Peak | None:
@@ -190,6 +191,8 @@ def _moved(name: str, held: Peak, number: float | None, call: Call) -> Peak | No
         return replace(held, value=number + (held.value or 0))
     if name == "pow":
         return Peak(held.value**2, held.span, "squares") if number == 2 and held.value else None
+    if name == "mul" and held.kind == "counts" and number and held.value and held.value < _FEW:
+        return Peak(held.value * number, held.span, "spread")
     if name in ("mul", "div"):
         return replace(held, kind="fractions") if held.value else None
     return held if name in ("add", "sub") else None

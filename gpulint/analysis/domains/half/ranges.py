@@ -32,7 +32,7 @@ from gpulint.knowledge import table
 from gpulint.source.text import Span
 
 _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow"}
-_TELLS_TYPES_APART = ".dtype .float16 .bfloat16 .half .is_autocast_enabled"
+_TELLS_TYPES_APART = ".dtype .float16 .bfloat16 .half .is_autocast_enabled .is_floating_point"
 _HARM = "harm"
 _FLOAT32_LARGEST = 3.4028234663852886e38
 _CERTAIN_FACTOR = 1e7  # it overflows float16 with any value above 0.007

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from gpulint.analysis.domains.sizes.defaults import Offered
-from gpulint.analysis.domains.switches.choices import constants
+from gpulint.analysis.domains.switches.conditions import constants
 from gpulint.analysis.domains.switches.options import Option, usual_value
 from gpulint.analysis.model.values import Constant, Value
 
 
-def texts(value: Value | None) -> list[str]:
-    """What a setting may say: its usual value first, then the others that the code offers."""
+def values_of(value: Value | None) -> list[str]:
+    """What a setting may say: its usual value, then the others that the code offers, with bfloat16 last."""
     if value is None:
         return []
-    offered = value.note(Offered)
-    found = (
-        usual_value(value),
-        *(offered.texts if offered else ()),
-        *(one for one, _ in constants(value) or ()),
+    offered, usual = value.note(Offered), usual_value(value)
+    usual, *others = (
+        offered.texts if offered and usual is None else (usual, *(offered.texts if offered else ()))
     )
-    return [str(one) for one in found if one is not None]
+    rest = sorted(
+        map(str, (*others, *(one for one, _ in constants(value) or ()))), key=lambda one: one[:2] == "bf"
+    )
+    return rest if usual is None else [str(usual), *rest]
 
 
 def may_be_on(flag: Value | None) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpulint.analysis.domains.half.notes import Half, is_in, plain
 from gpulint.analysis.domains.half.ranges import HalfRanges
-from gpulint.analysis.domains.half.settings import may_be_on, texts
+from gpulint.analysis.domains.half.settings import may_be_on, values_of
 from gpulint.analysis.domains.half.types import Autocast, HalfTypes
 from gpulint.analysis.domains.sizes.trackers import Sizes
 from gpulint.analysis.domains.switches.options import usual_value
@@ -119,7 +119,7 @@ def _precision(trainer: Value | None) -> tuple[Half, bool] | None:
         return None
     given, known = made.keywords, table("half")["precisions"]
     flag = _flagged({name: given.get(name) for name in ("bf16", "fp16")})
-    names = [flag] if flag else texts(given.get("precision") or given.get("mixed_precision"))
+    names = [flag] if flag else values_of(given.get("precision") or given.get("mixed_precision"))
     return next(((Half(known[one][0], made.span), known[one][1]) for one in names if one in known), None)
 
 

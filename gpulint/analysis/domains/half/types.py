@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gpulint.analysis.domains.half.notes import Half, is_in, plain
-from gpulint.analysis.domains.half.settings import texts
+from gpulint.analysis.domains.half.settings import values_of
+from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -81,7 +82,7 @@ class HalfTypes(Tracker):
             return None
         if isinstance(dtype, External) and dtype.name in knowledge.legacy_constructors():
             dtype = DType(knowledge.legacy_constructors()[dtype.name])
-        names = [dtype.name] if isinstance(dtype, DType) and dtype.name else texts(dtype)
+        names = [dtype.name] if isinstance(dtype, DType) and dtype.name else values_of(dtype)
         return dtype.note(Half) or next(
             (self.chosen(HALVES[one], span) for one in names if one in HALVES), None
         )
@@ -93,7 +94,7 @@ class HalfTypes(Tracker):
         """Of the half types in a table, the one that a setting names."""
         if not (isinstance(table, Mapping) and result.note(Half)):
             return result
-        rows = (table.cells[one].note(Half) for one in texts(key) if one in table.cells)
+        rows = (table.cells[one].note(Half) for one in values_of(key) if one in table.cells)
         return noted(result, half) if (half := next(filter(None, rows), None)) else result
 
     def function_entered(self, function: Function, call: Call) -> None:
@@ -193,6 +194,8 @@ class HalfTypes(Tracker):
         name, receiver = call.name.rpartition(".")[2], call.receiver
         if isinstance(receiver, Instance) and name == "parameters" and (half := self.of_module(receiver)):
             return mapped(result, partial(noted, fact=half))
+        if name == "is_floating_point" and (dtype := getattr(call.get(0), "dtype", None)):
+            return Constant("float" in dtype)
         if state := self._autocast_made(call):
             return noted(result, state)
         if call.name == "builtins.getattr" and getattr(call.get(0), "name", "") == "torch":
@@ -289,7 +292,7 @@ def promoted(name: str, operands: list[Value]) -> Half | None:
     """One operand that may be a wider tensor is enough to lose the type."""
     halves = [half for one in operands if (half := one.note(Half))]
     for one in operands:
-        if one.note(Half) or isinstance(one, Constant | Scalar):
+        if one.note(Half) or isinstance(one, Constant | Scalar) or usual_value(one) is not None:
             continue
         if isinstance(one, Tensor):
             is_narrow = one.rank == 0 or (one.dtype or "").startswith(("int", "uint", "bool"))
