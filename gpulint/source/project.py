@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 
 from gpulint.source.files import decode, read_bytes, stamp_of
 from gpulint.source.search import matches
-from gpulint.source.store import Store, digest
+from gpulint.source.store import MemoryStore, Store, digest
 from gpulint.source.text import CONFIGURATION_SUFFIXES, NOTEBOOK_SUFFIX, SourceError, SourceText
 from gpulint.source.walk import INSTALL_FOLDERS, ancestors, walk
 from gpulint.source.words import WordSearch
@@ -100,6 +100,7 @@ class Project:
     def __init__(self, root: str, store: Store | None = None, overlays: Overlays | None = None) -> None:
         self.root = root
         self.store = store
+        self.code_store: Store | MemoryStore | None = store  # for lowered code; see `release`
         self.poll: Callable[[], None] = never_interrupt  # called often; it may raise, to end stale work
         self.parsed_parts: dict[str, dict[str, Any]] = {}  # of each overlay, once the project is refreshed
         self.syntax_memo: dict[Hashable, Any] = {}  # by lowered node: what follows from the node alone
@@ -287,6 +288,8 @@ class Project:
                 self._texts[arguments[0]] = self._texts.pop(arguments[0])
         if self._held_characters <= keep_characters:
             return
+        if not (self.store and self.store.writes) and not isinstance(self.code_store, MemoryStore):
+            self.code_store = MemoryStore()  # or a large project's common files are parsed again and again
         forgotten = set()
         for path, source in list(self._texts.items()):
             if self._held_characters <= keep_characters * 3 // 4:

@@ -50,6 +50,25 @@ def _private(folder: str) -> str | None:
     return folder
 
 
+class MemoryStore:
+    """In place of a cache folder, for the length of a run."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, str], bytes] = {}
+
+    def load(self, key: str, version: str, hook: Callable[[Any], Any]) -> Any:
+        entry = self._entries.get((key, version))
+        return entry and json.loads(zlib.decompress(entry), object_hook=hook)
+
+    def save(self, key: str, value: object, version: str, hook: Callable[[Any], Any]) -> None:
+        with suppress(RecursionError):
+            self._entries[key, version] = zlib.compress(_encoded(value, hook), 1)
+
+
+def _encoded(value: object, hook: Callable[[Any], Any] | None) -> bytes:
+    return json.dumps(value, separators=(",", ":"), check_circular=False, default=hook).encode()
+
+
 class Store:
     """An entry is replaced whole, so runs may share the folder. A new version takes the old one's place."""
 
@@ -80,7 +99,7 @@ class Store:
             return
         path = os.path.join(self._folder, digest(key))
         with suppress(OSError, RecursionError):
-            body = json.dumps(value, separators=(",", ":"), check_circular=False, default=hook).encode()
+            body = _encoded(value, hook)
             if not os.path.isdir(self._folder):
                 os.makedirs(self._folder, 0o700)
                 for name, content in _MARKER_FILES.items():

@@ -95,3 +95,13 @@ def test_a_word_search_answers_as_a_plain_scan_does_however_often_it_is_asked():
             )
         contents[f"0{edit}.py"] = b"absent.stepper(loader)"
         search.replace(f"0{edit}.py", contents[f"0{edit}.py"])
+
+
+def test_a_project_that_outgrows_memory_does_not_parse_a_file_over_and_over(file, monkeypatch):
+    parsed, parse = [], libcst.parse_module
+    monkeypatch.setattr(libcst, "parse_module", lambda text: parsed.append(text) or parse(text))
+    project = Project(str(file.parent))
+    for _ in range(5):
+        (assignment,) = project.derived(statements, str(file))
+        project.release([], keep_characters=0)
+    assert (assignment.value.value, len(parsed)) == (1, 2)

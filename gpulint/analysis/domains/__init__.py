@@ -33,7 +33,10 @@ def _devices(entry: Set[str], file: Set[str]) -> bool:
     has_tensors = "torch" in file or ("tensor" in file and "other_framework" not in file)
     if has_tensors and {"program", "top_level", "gpu"} <= entry:
         return True  # the effects of what it builds by name are not known
-    return has_tensors and _any(entry, "host_tensor host_library host_read dropped_move loop")
+    if not has_tensors or not _is_near(file, "near:torch near:tensor"):
+        return False
+    on_host = (one for one in ("host_tensor", "host_library", "host_read") if one in entry)
+    return _any(entry, "dropped_move loop") or any(_is_near(file, "near:" + one) for one in on_host)
 
 
 def _ordering(entry: Set[str], file: Set[str]) -> bool:

@@ -12,11 +12,11 @@ def lowered(project: Project, path: str) -> nodes.Module:
     """Raises `SourceError` when the file cannot be read or parsed."""
     source = project.text(path)
     project.holding_code()
-    if project.store is None or path in project.parsed_parts:
+    if project.code_store is None or path in project.parsed_parts:
         return lower(source, project.parsed_parts.get(path))
     key, content = f"lowered {path}", project.fingerprint(("text", path))
-    module = project.store.load(key, content, node_from_plain)
+    module = project.code_store.load(key, content, node_from_plain)
     if not isinstance(module, nodes.Module):
         module = lower(source)
-        project.store.save(key, module, content, node_to_plain)
+        project.code_store.save(key, module, content, node_to_plain)
     return module
