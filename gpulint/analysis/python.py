@@ -38,11 +38,16 @@ def _plan(facts: Facts) -> entries.Plan:
     """The top level runs with every family that any entry needs, as they all start from its state."""
     effects = facts.index.effects_in(facts.path)
     role = facts.index.role(facts.path).value
-    in_file = frozenset({role}).union(*effects.values())
-    if _GPU_WORK.isdisjoint(in_file) and not facts.index.imports_any(
+    if all(map(_GPU_WORK.isdisjoint, effects.values())) and not facts.index.imports_any(
         table("effects")["projects"]["libraries"]
     ):
         return {TOP_LEVEL: ()}
+    if role == "library":  # what its functions reach only through many calls is for the files on the way
+        effects = {
+            name: [one for one in each if name == TOP_LEVEL or "far:" + one not in each]
+            for name, each in effects.items()
+        }
+    in_file = frozenset({role}).union(*effects.values())
     if role == "program" and "environment" not in in_file and _imports_set_variables(facts):
         in_file |= {"environment"}
     effects = effects | {name: [*effects[name], "top_level"] for name in (TOP_LEVEL, MAIN) if name in effects}

@@ -114,7 +114,7 @@ class Index(Lasting):
 
     @_question
     def effects_in(self, path: str) -> dict[str, list[str]]:
-        """The effects of each definition in a file, and which of them are its file's own, or near."""
+        """The effects of each definition in a file, and which of them are its own, or far away."""
         return {one.name: self._effects.with_distances(one) for one in self._modules.symbols(path)}
 
     @_question

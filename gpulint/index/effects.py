@@ -14,7 +14,7 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.knowledge.torch import Names
 
 _NEEDS_DEVICE = 1  # it makes a host tensor unless its caller gives it a device
-_NEAR = 2  # calls
+_NEAR = 2  # calls, from the one that leaves a file
 
 
 class Effects:
@@ -27,9 +27,10 @@ class Effects:
         self._custom_ops = {"." + name.rpartition(".")[2] for name in custom_ops}
         self._compiled = cache(lambda: {name.rpartition(".")[2] for name in (*custom_ops, *extensions())})
         self._file_bits = sum(self._bits[name] for name in table("effects")["scope"]["file"].split())
-        # A definition's number has these bits several times over: for any depth of calls, for the calls in
-        # its own file, and then for those within `_NEAR` calls, one less, and so on down to its own code.
+        # A definition's number has these bits in layers: for any depth of calls; for its own file's code; for
+        # that and what is near it; and then for what is within `_NEAR - 1` calls, down to its own code.
         self._width = len(self._bits) + 1
+        self._every_layer = sum(1 << number * self._width for number in range(_NEAR + 3))
         self._known: dict[Symbol, int] = {}
         self._names = cache(lambda bits: [name for name, bit in self._bits.items() if bits & bit])
         self._any_row = Names.of(" ".join(table("effects")["effects"].values()))
@@ -40,9 +41,13 @@ class Effects:
         return self._names(self._layer(symbol, 0))
 
     def with_distances(self, symbol: Symbol) -> list[str]:
-        """Also as "own:name" if its own file has the effect, and as "near:name" if a few calls lead there."""
-        own, near = (self._names(self._layer(symbol, number)) for number in (1, 2))
-        return [*self.of(symbol), *("own:" + name for name in own), *("near:" + name for name in near)]
+        """Also as "own:name" if its own file has the effect, and "far:name" if only many calls lead to it."""
+        every, own, near = (self._layer(symbol, number) for number in range(3))
+        marked = [
+            *("own:" + one for one in self._names(own)),
+            *("far:" + one for one in self._names(every & ~near)),
+        ]
+        return [*self._names(every), *marked]
 
     def _layer(self, symbol: Symbol, number: int) -> int:
         if symbol not in self._known:
@@ -67,21 +72,21 @@ class Effects:
         pending, width = [start], self._width
         while pending:
             if (symbol := pending.pop()) not in found and symbol not in self._known:
-                found[symbol] = self._own(symbol)
+                found[symbol] = self._own(symbol) * self._every_layer
                 for callee, flags in self._callees(symbol):
                     if callee.path:
                         callers[callee].append((symbol, flags))
                         pending.append(callee)
                     elif _takes_a_device(callee.name):
                         found[symbol] |= self._seen_by_caller(_NEEDS_DEVICE, flags)
-        every_layer = sum(1 << number * width for number in range(_NEAR + 3))
-        self._known |= {symbol: bits * every_layer for symbol, bits in found.items()}
+        self._known |= found
         pending = list(callers)
         while pending:
             callee = pending.pop()
             bits = self._known[callee]
-            in_file = bits & (1 << 2 * width) - 1 | bits >> 3 * width << 2 * width
-            elsewhere = in_file & ~(self._file_bits | (1 << width) - 1 << width)
+            in_file = bits & (1 << 3 * width) - 1 | bits >> 4 * width << 3 * width
+            elsewhere = bits & (1 << width) - 1 | bits >> 3 * width << 2 * width
+            elsewhere &= ~(self._file_bits * self._every_layer)
             for caller, flags in callers.get(callee, ()):
                 bits = in_file if caller.path == callee.path else elsewhere
                 if added := self._seen_by_caller(bits, flags) & ~self._known[caller]:
@@ -91,7 +96,9 @@ class Effects:
     def _seen_by_caller(self, bits: int, flags: int) -> int:
         if not bits & _NEEDS_DEVICE or flags & FORWARDS_DEVICE:
             return bits
-        return bits & ~_NEEDS_DEVICE | (0 if flags & PLACED else self._bits["host_tensor"])
+        return bits & ~_NEEDS_DEVICE | (
+            0 if flags & PLACED else self._bits["host_tensor"] * self._every_layer
+        )
 
     def _own(self, symbol: Symbol) -> int:
         if not self._modules.record(symbol.path).is_parsed:

@@ -58,3 +58,29 @@ def test_the_body_of_a_costly_context_manager_has_its_own_steps(codes):
 
 def test_a_callback_from_a_costly_helper_has_its_own_steps(codes):
     assert codes("return x + helpers.apply(lambda count: helpers.positions(count), 3)") == ["GPU101"]
+
+
+def test_a_costly_base_class_is_followed_back_to_the_methods_of_its_subclass(tmp_path):
+    (tmp_path / "base.py").write_text(
+        dedent(f"""
+            import torch
+            class Base(torch.nn.Module):
+                def forward(self, x, y=0):
+                    parameters = self.draw(len(x))
+                    {SPEND.replace("x", "y")}
+                    return self.first(x, parameters)
+                def first(self, x, parameters): return self.second(x, parameters)
+                def second(self, x, parameters): return self.third(x, parameters)
+                def third(self, x, parameters): return self.transform(x, parameters)
+        """)
+    )
+    (tmp_path / "noise.py").write_text(
+        dedent("""
+            import base, torch
+            class Noise(base.Base):
+                def draw(self, count): return torch.rand(count)
+                def transform(self, x, parameters): return x.float() + parameters
+        """)
+    )
+    found = check(tmp_path / "noise.py", isolated=True)
+    assert [(one.code, one.place.start.row) for one in found] == [("GPU101", 4)]

@@ -134,7 +134,7 @@ def test_only_nominated_files_are_parsed(indexed, monkeypatch):
     assert len(parsed) == 2
 
 
-def test_effects_say_whether_they_are_the_files_own_or_near(indexed):
+def test_effects_say_whether_they_are_the_files_own_or_far_away(indexed):
     index = indexed(
         {
             "core.py": "import torch\ndef one(): torch.cuda.Stream()\ndef two(): one()\ndef three(): two()",
@@ -151,5 +151,5 @@ def test_effects_say_whether_they_are_the_files_own_or_near(indexed):
         name: {one for one in each if one.endswith("stream")}
         for name, each in index.effects_in(at("a.py")).items()
     }
-    assert effects["direct"] == effects["through_own"] == {"stream", "own:stream", "near:stream"}
-    assert (effects["near"], effects["far"]) == ({"stream", "near:stream"}, {"stream"})
+    assert effects["direct"] == effects["through_own"] == {"stream", "own:stream"}
+    assert (effects["near"], effects["far"]) == ({"stream"}, {"stream", "far:stream"})

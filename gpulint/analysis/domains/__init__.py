@@ -10,8 +10,9 @@ class Family(NamedTuple):
     """A package here, whose `trackers` module is imported only when the family first starts.
 
     `concerns` is given the effects of an entry (see `knowledge/effects.toml`), then those of its whole file.
-    Both also hold the file's role: "library", "program" or "test". The file's hold "allocates" if the
-    "unwritten" effect is in its own code. Top-level code has "top_level", and a Triton function "jit_code".
+    Both also hold the file's role: "library", "program" or "test". An effect is there as "own:name"
+    too if the file's own code has it. In a library, one that lies far away is there only as "far:name".
+    Top-level code has "top_level", and a Triton function "jit_code".
     """
 
     package: str
@@ -24,35 +25,25 @@ def _any(effects: Set[str], words: str) -> bool:
     return not effects.isdisjoint(words.split())
 
 
-def _is_near(file: Set[str], words: str) -> bool:
-    """What a library's file reaches only through many calls is for the files on the way to report."""
-    return "library" not in file or _any(file, words)
-
-
 def _devices(entry: Set[str], file: Set[str]) -> bool:
     has_tensors = "torch" in file or ("tensor" in file and "other_framework" not in file)
     if has_tensors and {"program", "top_level", "gpu"} <= entry:
         return True  # the effects of what it builds by name are not known
-    if not has_tensors or not _is_near(file, "near:torch near:tensor"):
-        return False
-    on_host = (one for one in ("host_tensor", "host_library", "host_read") if one in entry)
-    return _any(entry, "dropped_move loop") or any(_is_near(file, "near:" + one) for one in on_host)
+    return has_tensors and _any(entry, "host_tensor host_library host_read dropped_move loop")
 
 
 def _ordering(entry: Set[str], file: Set[str]) -> bool:
     times_tensors = "clock" in entry and _any(file, "torch tensor gpu host_tensor")
-    is_near = _is_near(file, "near:clock near:stream near:collective near:custom_op")
-    return is_near and (times_tensors or _any(entry, "stream collective custom_op"))
+    return times_tensors or _any(entry, "stream collective custom_op")
 
 
 def _switches(entry: Set[str], file: Set[str]) -> bool:
-    is_set = "switch" in entry and ("top_level" in entry or _is_near(file, "near:switch"))
-    return is_set or ("top_level" in entry and _any(file, "process_wide"))
+    return "switch" in entry or ("top_level" in entry and _any(file, "process_wide"))
 
 
 def _runs_under_switches(entry: Set[str], file: Set[str]) -> bool:
     """Whether GPU work runs where the switches are known: in a program, or beside what sets one."""
-    if "switch" in file and _is_near(file, "near:switch"):
+    if "switch" in file:
         return _any(entry, "switch gpu move")
     return "program" in file and _any(entry, "gpu move" if "top_level" in entry else "gpu")
 
@@ -78,12 +69,10 @@ def _unwritten(entry: Set[str], file: Set[str]) -> bool:
 
 
 def _ranks(entry: Set[str], file: Set[str]) -> bool:
-    if "communication" in entry and _is_near(file, "near:communication own:rank"):
+    if "communication" in entry or {"own:rank", "far:communication"} <= entry:
         return True
-    return (
-        "rank" in entry
-        and _any(file, "library_collective")
-        and _is_near(file, "own:rank own:library_collective")
+    return "rank" in entry and _any(
+        file, "own:library_collective" if "library" in file else "library_collective"
     )
 
 
@@ -107,14 +96,14 @@ def _half(entry: Set[str], file: Set[str]) -> bool:
     """A library's file answers for the half types that it chooses, and for the numbers that it has."""
     if "program" in file:
         return {"half", "half_hazard"} <= (file if "top_level" in entry else entry)
-    return {"half", "half_hazard"} <= entry and _any(entry, "own_half own_extreme")
+    return {"half", "half_hazard"} <= entry and _any(entry, "own:certain_half own:extreme")
 
 
 def _kernels(entry: Set[str], file: Set[str]) -> bool:
     """A library's file answers for the kernels that it defines, launches or builds itself."""
     if "triton_kernel" in entry and ("jit_code" not in entry or "torch" in entry):
-        return _any(file, "program own_triton")
-    return "custom_op" in entry and _any(file, "program own_extension")
+        return _any(file, "program own:triton")
+    return "custom_op" in entry and _any(file, "program own:extension")
 
 
 # Hooks run in this order.

@@ -95,11 +95,12 @@ def run_function(
     if function.owner and call.arguments and isinstance(receiver := call.arguments[0], Instance):
         instances.build(vm, receiver)
     in_loader = caller.in_loader or classes.is_host_side(vm, function.owner)
-    withheld = contracts.steps_withheld(vm, function, in_loader)
+    is_own = contracts.is_own(vm, function, call)
+    withheld = -vm.steps_withheld if is_own else contracts.steps_withheld(vm, in_loader)
     too_far = caller.depth >= DEEPEST_CALL or (vm.steps > vm.step_limit - withheld and call.node is not None)
     if too_far:
         _note_limit(vm, function, call)
-    if too_far or contracts.is_remote(vm, function):
+    if too_far or (not is_own and contracts.is_remote(vm)):
         guessed = external_calls.unknown(vm, UNKNOWN, call)
         is_tensor_code = caller.in_step and "host_read" not in vm.effects(function)
         return guessed if is_tensor_code and not may_redirect(vm, function) else Opaque()
@@ -112,7 +113,7 @@ def run_function(
     setup = node.name in _CONSTRUCTORS or not _CACHES.isdisjoint(decorators_of(vm, function))
     frame = Frame(Scope(function.scope.path, function.scope), function, caller, call, caller.depth + 1)
     frame.in_step, frame.in_setup = caller.in_step or step, setup or (caller.in_setup and not step)
-    frame.in_loader = in_loader
+    frame.in_loader, frame.depth_elsewhere = in_loader, 0 if is_own else caller.depth_elsewhere + 1
     frame.evidence, frame.on_yield = evidence_in(vm, node, frame.scope.path), on_yield
     vm.withhold(withheld)
     mark, vm.frame = vm.store.mark(), frame

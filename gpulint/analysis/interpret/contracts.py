@@ -6,10 +6,19 @@ to it or gets from it. Each decision rests on the call and on the index, never o
 
 from __future__ import annotations
 
-from itertools import islice
-
+from gpulint.analysis.model import classes
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.values import Call, DeviceValue, Function, Instance, Opaque, Tensor, Value, leaves
+from gpulint.analysis.model.values import (
+    Call,
+    Class,
+    DeviceValue,
+    Function,
+    Instance,
+    Opaque,
+    Tensor,
+    Value,
+    leaves,
+)
 from gpulint.analysis.torch import modules
 from gpulint.source.python import nodes
 
@@ -64,34 +73,49 @@ def is_unrelated(vm: Machine, function: Function, call: Call) -> bool:
         return False
     if vm.is_script_run and any(isinstance(one, Instance) and one.is_module for one in given[1:]):
         return False  # it may keep the model, and call it later
-    classes = (
+    owners = (
         one.of for one in given if isinstance(one, Instance) and one.of and function.node.name != "__init__"
     )
     needs_more = vm.inlining_trackers or any(
         type(one) is Opaque and one.device.is_accelerator for one in given
     )
     plain = _PLAIN_EFFECTS if needs_more else _HOST_EFFECTS
-    return plain.issuperset(vm.effects(function)) and all(
-        plain.issuperset(vm.effects(one)) for one in classes
-    )
+    return plain.issuperset(vm.effects(function)) and all(plain.issuperset(vm.effects(one)) for one in owners)
 
 
-def is_remote(vm: Machine, function: Function) -> bool:
-    """Whether only devices are followed, and a call is so deep in other files that its faults are theirs."""
-    if vm.inlining_trackers or vm.frame.in_setup or vm.frame.depth < _DEEPEST_ELSEWHERE or not vm.facts.path:
+def is_own(vm: Machine, function: Function, call: Call) -> bool:
+    """Whether it is in the checked file, or is an inherited method that leads back to one there."""
+    if function.scope.path == vm.facts.path:
+        return True
+    receiver = call.arguments[0] if function.owner and call.arguments else None
+    cls = receiver.of if isinstance(receiver, Instance) else None
+    if cls is None or cls.scope.path != vm.facts.path:
         return False
-    callers = islice(vm.frame.stack(), _DEEPEST_ELSEWHERE)
-    return vm.facts.path not in (function.scope.path, *(one.scope.path for one in callers))
+    bases = tuple(one.node for one in classes.lineage_of(vm, cls) if isinstance(one, Class))
+    return function.node.name in vm.memo(_template_methods, bases)
 
 
-def steps_withheld(vm: Machine, function: Function, in_loader: bool) -> int:
+def _template_methods(lineage: tuple[nodes.Class, ...]) -> set[str]:
+    """The names of a class's own methods, and of its ancestors' that call them through `self`."""
+    methods = [[one for one in cls.body if isinstance(one, nodes.Function)] for cls in lineage]
+    found = [one.name for one in methods[0] if one.name != "__init__"]
+    for name in found:
+        callers = (one.name for each in methods[1:] for one in each if f"self.{name}" in one.paths)
+        found += [one for one in dict.fromkeys(callers) if one not in found and one != "__init__"]
+    return set(found)
+
+
+def is_remote(vm: Machine) -> bool:
+    """Whether only devices are followed, and a call is so deep in other files that its faults are theirs."""
+    is_deep = vm.frame.depth_elsewhere >= _DEEPEST_ELSEWHERE and not vm.frame.in_setup
+    return is_deep and not vm.inlining_trackers and bool(vm.facts.path)
+
+
+def steps_withheld(vm: Machine, in_loader: bool) -> int:
     """Code in another file has a smaller budget, where little but its result can matter.
 
     So it is for a dataset; and when only devices are followed, as faults far down there are its own file's.
-    A call back into the checked file gets all that was withheld again.
     """
-    if function.scope.path == vm.facts.path:
-        return -vm.steps_withheld
     if not vm.facts.path or (vm.inlining_trackers and not in_loader):
         return 0
     return max(

@@ -38,6 +38,7 @@ class Frame:
     caller: Frame | None = None
     call: Call | None = None
     depth: int = 0
+    depth_elsewhere: int = 0  # how many of the innermost calls are in other files
     in_step: bool = False  # in a module's `forward`, or below one
     in_setup: bool = False  # in a constructor or a cached function, or below one
     in_loader: bool = False  # in a dataset or a collate function, or below one
