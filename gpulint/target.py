@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-# Rules that are off by default and have trackers of their own, which need not run for nothing.
-OPTIONAL_RULES: tuple[str, ...] = ()
-
 
 @dataclass(frozen=True)
 class Target:
@@ -21,7 +18,6 @@ class Target:
     current_stream_ops: tuple[str, ...] = ()  # custom ops that launch on the caller's stream
     default_stream_ops: tuple[str, ...] = ()  # custom ops that launch on stream 0
     own_stream_ops: tuple[str, ...] = ()  # custom ops that launch on a private stream
-    rules_off: tuple[str, ...] = ()  # those of `OPTIONAL_RULES` that nobody asked for
 
 
 def covers(names: tuple[str, ...], dotted: str) -> bool:

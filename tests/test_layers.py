@@ -7,10 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from gpulint.analysis.domains import FAMILIES
-from gpulint.engine.registry import all_rules
-from gpulint.target import OPTIONAL_RULES
-
 ROOT = Path(__file__).parent.parent
 # A layer imports only from itself and from earlier rows.
 ROWS = [
@@ -108,9 +104,3 @@ def test_the_analysis_of_python_never_reads_raw_text():
         if isinstance(node, ast.Call) and (name := ast.unparse(node.func).rpartition(".")[2]) in readers
     }
     assert found == {("facts", "text"), ("python", "text")}  # for the rules' quotes, and the size limits
-
-
-def test_trackers_are_left_out_only_for_rules_that_are_off_by_default():
-    served = {code for family in FAMILIES for code in family.serves}
-    assert served == set(OPTIONAL_RULES)
-    assert all(all_rules()[code].strict_only for code in served)

@@ -55,15 +55,14 @@ def _plan(facts: Facts) -> entries.Plan:
         effects |= {
             name: [*effects[name], "jit_code"] for name in facts.index.users(facts.path, "triton.jit")
         }
-    off = facts.target.rules_off
-    families = {name: _families(frozenset({role, *own}), in_file, off) for name, own in effects.items()}
+    families = {name: _families(frozenset({role, *own}), in_file) for name, own in effects.items()}
     of_members: defaultdict[str, set[str]] = defaultdict(lambda: {role})
     for name, own in effects.items():
         if "." in name:
             of_members[name.partition(".")[0]].update(own)
     for name, joint in of_members.items():
         # What a class only inherits is for its base's file, unless it concerns the devices of its state.
-        families[name] = families[name] & {"devices"} | _families(frozenset(joint), in_file, off)
+        families[name] = families[name] & {"devices"} | _families(frozenset(joint), in_file)
     families[TOP_LEVEL] = frozenset[str]().union(*families.values())
     return {name: _trackers(packages) for name, packages in families.items()}
 
@@ -74,9 +73,8 @@ def _imports_set_variables(facts: Facts) -> bool:
 
 
 @cache
-def _families(entry: Set[str], file: Set[str], rules_off: tuple[str, ...]) -> frozenset[str]:
-    wanted = (one for one in domains.FAMILIES if not one.serves or set(one.serves).difference(rules_off))
-    started = [family for family in wanted if family.concerns(entry, file)]
+def _families(entry: Set[str], file: Set[str]) -> frozenset[str]:
+    started = [family for family in domains.FAMILIES if family.concerns(entry, file)]
     return frozenset(name for family in started for name in (family.package, *family.needs))
 
 

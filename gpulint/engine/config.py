@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from gpulint.engine.config_keys import KNOWLEDGE_KEYS, checked_table
@@ -13,7 +12,7 @@ from gpulint.engine.settings import Choice, Options, Settings, Table, UsageError
 from gpulint.source.files import read_bytes, shown_path
 from gpulint.source.text import SourceError
 from gpulint.source.walk import ancestors
-from gpulint.target import OPTIONAL_RULES, Target
+from gpulint.target import Target
 
 
 class Configuration:
@@ -35,9 +34,7 @@ class Configuration:
             Choice(table.get("select"), table.get("extend-select", ()), table.get("ignore", ()))
             for table in tables
         )
-        settings = Settings(target, choices, values.get("strict", False), (), values.get("baseline"))
-        off = tuple(code for code in OPTIONAL_RULES if not settings.enables(code, strict_only=True))
-        self._settings = settings._replace(target=replace(target, rules_off=off))
+        self._settings = Settings(target, choices, values.get("strict", False), (), values.get("baseline"))
 
     def excludes(self, path: str) -> bool:
         return any(patterns.verdict(path) for patterns in self._excluded)

@@ -18,7 +18,6 @@ class Family(NamedTuple):
     package: str
     concerns: Callable[[Set[str], Set[str]], bool]
     needs: tuple[str, ...] = ()  # packages whose trackers its own consult
-    serves: tuple[str, ...] = ()  # its rules, if all of them are optional
 
 
 def _any(effects: Set[str], words: str) -> bool:
@@ -71,9 +70,8 @@ def _unwritten(entry: Set[str], file: Set[str]) -> bool:
 def _ranks(entry: Set[str], file: Set[str]) -> bool:
     if "communication" in entry or {"own:rank", "far:communication"} <= entry:
         return True
-    return "rank" in entry and _any(
-        file, "own:library_collective" if "library" in file else "library_collective"
-    )
+    collective = "own:library_collective" if "library" in file else "library_collective"
+    return "rank" in entry and collective in file
 
 
 def _gpus(entry: Set[str], file: Set[str]) -> bool:
