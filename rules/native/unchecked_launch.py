@@ -25,13 +25,14 @@ def native_unchecked_launch(facts: Facts) -> Iterator[Diagnostic]:
             message = (
                 f"nothing checks {launch}, so if it fails the error is lost, or raised by some later call"
             )
+            message += f": {event.excess}" if event.excess else ""
             check = "call `C10_CUDA_KERNEL_LAUNCH_CHECK()`" if event.torch else "test `cudaGetLastError()`"
             remedy = f"{check} after the launch"
             if event.synchronised:
                 remedy += "; synchronising does not report a kernel that never started"
         yield Diagnostic(
             message,
-            Label(event.at.use, "may fail to start"),
+            Label(event.at.use, event.excess or "may fail to start"),
             related(
                 event.at,
                 (event.dropped, "its status is dropped here"),

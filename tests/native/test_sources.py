@@ -20,7 +20,7 @@ from gpulint.source.project import Project
 from gpulint.target import Target
 
 RULES = [rule for code, rule in all_rules().items() if code.startswith("GPU5")]
-UNCHECKED = "void run(float* x) { k<<<1, 1>>>(x); }\n"
+UNCHECKED = "void run(float* x) { k<<<1, 2048>>>(x); }\n"
 EXAMPLES = [
     text
     for document in sorted((Path(__file__).parent.parent / "behaviour" / "native").glob("*.md"))
@@ -50,7 +50,7 @@ def gpulint(folder, *arguments):
     ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("latin-1", "\n")]
 )
 def test_columns_count_characters_however_the_file_is_saved(tmp_path, encoding, line_end):
-    text = '#define GO(x) \\\n  k<<<1, 1>>>(x)\nvoid run(float* x) {\n\t/* größe */ puts("é"); GO(x);\n}\n'
+    text = '#define GO(x) \\\n  k<<<1, 2048>>>(x)\nvoid run(float* x) {\n\t/* größe */ puts("é"); GO(x);\n}\n'
     (finding,) = findings_of(tmp_path, text.replace("\n", line_end).encode(encoding))
     assert places([finding]) == [("GPU502", 4, 25)]
     assert [(place.start.row, place.start.column) for place in finding.related] == [(2, 3)]
@@ -58,7 +58,7 @@ def test_columns_count_characters_however_the_file_is_saved(tmp_path, encoding, 
 
 def test_a_macro_that_drops_the_status_is_pointed_at(tmp_path):
     (tmp_path / "util.h").write_text("#pragma once\n#define DONE() \\\n  (void)cudaGetLastError()\n")
-    (finding,) = findings_of(tmp_path, '#include "util.h"\nvoid run() {\n  k<<<1, 1>>>();\n  DONE();\n}\n')
+    (finding,) = findings_of(tmp_path, '#include "util.h"\nvoid run() {\n  k<<<1, 2048>>>();\n  DONE();\n}\n')
     assert "thrown away" in finding.message
     assert [(Path(place.filename).name, place.start.row) for place in finding.related] == [
         ("op.cu", 4),
@@ -124,13 +124,13 @@ def test_unsafe_fixes_add_the_stream_and_the_check(tmp_path):
     head = (
         "#include <ATen/cuda/CUDAContext.h>\nvoid run(at::Tensor t) {\n  at::DeviceGuard guard(t.device());\n"
     )
-    broken = head + "  a<<<n, 2>>>(t.data_ptr());\n  b<T><<<1, 2, 64 >>>(t.data_ptr());\n}\n"
+    broken = head + "  a<<<n, 2048>>>(t.data_ptr());\n  b<T><<<1, 2, 64 >>>(t.data_ptr());\n}\n"
     (tmp_path / "op.cu").write_text(broken)
     assert gpulint(tmp_path, "--no-cache", "--fix").returncode == 1
     assert (tmp_path / "op.cu").read_text() == broken
     assert gpulint(tmp_path, "--no-cache", "--fix", "--unsafe-fixes").returncode == 0
     assert (tmp_path / "op.cu").read_text() == head + (
-        "  a<<<n, 2, 0, at::cuda::getCurrentCUDAStream()>>>(t.data_ptr());\n"
+        "  a<<<n, 2048, 0, at::cuda::getCurrentCUDAStream()>>>(t.data_ptr());\n"
         "  C10_CUDA_KERNEL_LAUNCH_CHECK();\n"
         "  b<T><<<1, 2, 64, at::cuda::getCurrentCUDAStream() >>>(t.data_ptr());\n"
         "  C10_CUDA_KERNEL_LAUNCH_CHECK();\n}\n"
@@ -138,7 +138,7 @@ def test_unsafe_fixes_add_the_stream_and_the_check(tmp_path):
 
 
 def test_no_check_is_inserted_after_the_body_of_a_bare_if(tmp_path):
-    text = "#include <ATen/cuda/CUDAContext.h>\nvoid run(bool b) {\n  if (b)\n    k<<<n, 1>>>();\n}\n"
+    text = "#include <ATen/cuda/CUDAContext.h>\nvoid run(bool b) {\n  if (b)\n    k<<<n, 2048>>>();\n}\n"
     assert [(finding.code, finding.fix) for finding in findings_of(tmp_path, text)] == [("GPU502", None)]
 
 
@@ -190,7 +190,7 @@ def test_a_caller_reports_only_the_faults_of_an_excluded_file(tmp_path, exclude,
     (tmp_path / "vendor" / "op.cu").write_text(
         "#include <torch/types.h>\n"
         "void start(at::Tensor x, bool wide) {\n"
-        "  if (wide) k<<<n, 1>>>(x.data_ptr());\n"
+        "  if (wide) k<<<n, 2048>>>(x.data_ptr());\n"
         "  else k<<<1, n>>>(x.data_ptr());\n"
         "}\n"
         "void start_wide(at::Tensor x) { start(x, true); }\n"

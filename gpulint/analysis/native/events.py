@@ -61,6 +61,7 @@ class UncheckedLaunch(NativeEvent):
     synchronised: bool  # a wait follows, which does not report a launch that never started
     torch: bool
     fix: Insertion | None
+    excess: str  # the size that can make it fail, if one is known
 
 
 @dataclass(frozen=True)

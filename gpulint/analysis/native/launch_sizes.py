@@ -1,4 +1,4 @@
-"""What a function's own text shows about the sizes of one of its launches.
+"""What the code before a launch shows about its sizes.
 
 The statements before the launch are run on terms. Sizes are taken to be neither negative nor so large that
 they overflow, so any count fits the first dimension of a grid.
@@ -10,6 +10,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ from gpulint.source.native.unit import Function, Unit
 _MAX_THREADS = 512  # a larger block often asks for more registers than a GPU has
 _MAX_SHARED_BYTES = 32 * 1024  # leaves room for the kernel's static shared memory
 _MAX_GRID_HEIGHT = 65_535
+_BLOCK_LIMIT, _SHARED_LIMIT = 1024, 48 * 1024
+# How large data is taken to get: in one dimension, and in all.
+_LONG_DIMENSION, _MANY_ELEMENTS = 2**17, 2**31
 _MAX_DEPTH = 4  # of helpers and constants
 _MAX_TERMS = 2_000
 _AXES = ("x", "y", "z")
@@ -44,7 +48,7 @@ _EXITS = ("return", "throw", "continue", "break")
 
 class Sizes(NamedTuple):
     fit: bool = False  # nothing can be too large
-    filled: bool = False  # nothing can be zero
+    excess: str = ""  # what is too large, or grows so with the data
 
 
 class LaunchTerms(NamedTuple):
@@ -148,8 +152,26 @@ def _exact(term: _Term) -> int | None:
     return int(term.most) if term.sign == "number" else None
 
 
-def launch_sizes(symbols: Symbols, launch: Point) -> Sizes:
-    run = _run_up_to(symbols, launch.function, launch.node) if _is_launch(launch.node) else None
+def _run_from_entry(symbols: Symbols, launch: Point, calls: Sequence[Point]) -> _Run:
+    function, run = launch.function, _Run(symbols, launch.function.unit, {})
+    # A lambda belongs to the function that holds it, whatever calls it.
+    stops = {point.function: point.node for point in (*calls, launch)}
+    callee, arguments = "", list[_Term]()
+    for inside, stop in stops.items():
+        given = arguments if callee == inside.name else map(_given, inside.parameters)
+        run.unit, run.steps = inside.unit, 0
+        run.variables = {each.text: term for each, term in zip(inside.parameters, given, strict=False)}
+        for node, towards in pairwise(path_to(inside.body, stop)):
+            run.descend(node, towards)
+        if inside is function:
+            break
+        callee = last_name(stop.children[0].text) if stop.kind == "call" else ""
+        arguments = [run.term(each) for each in stop.children[1:]]
+    return run
+
+
+def launch_sizes(symbols: Symbols, launch: Point, calls: Sequence[Point]) -> Sizes:
+    run = _run_from_entry(symbols, launch, calls) if _is_launch(launch.node) else None
     if run is None:
         return Sizes()
     grid, block, *rest = map(run.term, launch.node.children[1].children[:3])
@@ -160,15 +182,21 @@ def launch_sizes(symbols: Symbols, launch: Point) -> Sizes:
         and threads[2].most <= 64
         and all(shared.most <= _MAX_SHARED_BYTES for shared in rest)
     )
-    return Sizes(fit, all(map(run.is_positive, (*blocks, *threads))))
+    excesses = {
+        "its grid's y size can pass 65,535": run.reach(blocks[1]) > _MAX_GRID_HEIGHT,
+        "its grid's z size can pass 65,535": run.reach(blocks[2]) > _MAX_GRID_HEIGHT,
+        "its block can pass 1,024 threads": math.prod(run.reach(one) or 1 for one in threads) > _BLOCK_LIMIT,
+        "its shared memory can pass 48 KiB": any(run.reach(shared) > _SHARED_LIMIT for shared in rest),
+    }
+    return Sizes(fit, next(filter(excesses.get, excesses), ""))
 
 
 class _Run:
     def __init__(self, symbols: Symbols, unit: Unit, variables: dict[str, _Term]) -> None:
         self.symbols, self.unit, self.variables = symbols, unit, variables
         self.terms: dict[Hashable, _Term] = {}
-        self.nonzero: set[_Term] = set()
-        self.positive: dict[_Term, bool] = {}
+        self.limited: set[_Term] = set()  # a test keeps them from growing
+        self.reach = cache(self._reach)
         self.depth = self.steps = 0
 
     def descend(self, node: Node, towards: Node) -> None:
@@ -185,7 +213,7 @@ class _Run:
 
     def _execute(self, node: Node) -> None:
         first = node.children[0] if node.children else node
-        if node.kind in ("sequence", "discard"):
+        if node.kind in ("sequence", "discard") or (node.kind == "block" and _is_while(node)):
             for part in node.children:
                 self._execute(part)
         elif node.kind == "declare":
@@ -197,6 +225,11 @@ class _Run:
                 self.variables[node.text] = self.term(given[0]) if len(given) == 1 else _Term()
         elif node.kind == "assign" and node.text == "=" and first.kind == "name":
             self.variables[first.text] = self.term(node.children[1])
+        elif node.kind == "assign" and node.text == "=" and self._is_axis(first):
+            owner = first.children[0]
+            axes = [*self.term(owner).parts]
+            axes[_AXES.index(first.text)] = self.term(node.children[1])
+            self.variables[owner.text] = self._dim3(axes)
         elif node.kind == "call" and first.text in listed("names", "requires") and node.children[1:]:
             self._assume(node.children[1], True)
         elif node.kind == "if" and _leaves(node.children[1]):
@@ -204,6 +237,19 @@ class _Run:
             self._forget(node.children[2])
         else:
             self._forget(node)
+            if node.kind == "loop":
+                self._catch_up(first)
+
+    def _is_axis(self, node: Node) -> bool:
+        owner = node.children[0] if node.kind == "member" and node.text in _AXES else None
+        return owner is not None and owner.kind == "name" and self.term(owner).sign == "dim3"
+
+    def _catch_up(self, test: Node) -> None:
+        """After `while (a < b)`, `a` is as large as `b`."""
+        if test.kind == "binary" and test.text in ("<", "<=") and test.children[0].kind == "name":
+            grown, goal = test.children
+            if self.term(grown).sign == "":
+                self.variables[grown.text] = self._apply("max", _Term(), self.term(goal))
 
     def _forget(self, statement: Node) -> None:
         """Whatever it may change."""
@@ -220,29 +266,26 @@ class _Run:
     def _assume(self, test: Node, holds: bool) -> None:
         if test.kind == "unary" and test.text == "!":
             self._assume(test.children[0], not holds)
-        elif test.kind != "binary":
-            self._not_zero(self.term(test) if holds else _Term())
-        elif test.text == ("&&" if holds else "||"):
+        elif test.kind == "binary" and test.text == ("&&" if holds else "||"):
             for side in test.children:
                 self._assume(side, holds)
-        else:
+        elif test.kind == "binary" and test.text in ("==" if holds else "!=", "<", "<=", ">", ">="):
             left, right = map(self.term, test.children)
-            sign = test.text if holds else {"==": "!=", "<=": ">", "<": ">=", ">": "<="}.get(test.text)
-            if (
-                sign == ">"
-                or (sign == "!=" and right.most == 0)
-                or (sign == ">=" and self.is_positive(right))
-            ):
-                self._not_zero(left)
-            elif sign == "<" or (sign == "!=" and left.most == 0):
-                self._not_zero(right)
+            if test.text not in ("<", "<=", ">", ">="):
+                self._limit(left, right)
+                self._limit(right, left)
+            elif holds == (test.text[0] == "<"):
+                self._limit(left, right)
+            else:
+                self._limit(right, left)
 
-    def _not_zero(self, term: _Term) -> None:
-        if term not in self.nonzero:
-            self.nonzero.add(term)
-            self.positive.clear()
-            for part in term.parts if term.sign in ("*", "min") else ():
-                self._not_zero(part)
+    def _limit(self, term: _Term, bound: _Term) -> None:
+        """A bound that is not known is taken to be low enough."""
+        if self._reach(bound) <= _MAX_GRID_HEIGHT + 1 and term.sign != "number" and term not in self.limited:
+            self.limited.add(term)
+            self.reach.cache_clear()
+            for part in term.parts if term.sign in ("*", "+") else ():
+                self._limit(part, bound)
 
     def term(self, node: Node) -> _Term:
         self.steps += 1
@@ -266,6 +309,9 @@ class _Run:
             member = self._shared("." + node.text, [owner])
             member.tensor = owner.tensor
             return member
+        if node.kind == "index" and (owner := self.term(node.children[0])).sign == "()":
+            is_shape = owner.parts[0].sign == ".sizes"
+            return self._shared("count" if is_shape else "[]", [owner, *map(self.term, node.children[1:])])
         return self._call(node) if node.kind == "call" else _Term()
 
     def _call(self, node: Node) -> _Term:
@@ -336,27 +382,33 @@ class _Run:
     def _apply(self, sign: str, left: _Term, right: _Term) -> _Term:
         if left.sign == right.sign == "number" and sign in _FOLDS and (right.most or sign not in "/%"):
             return self.number(int(_FOLDS[sign](int(left.most), int(right.most))))
-        if sign in ("/", "%"):
-            self._not_zero(right)  # or the host would not get as far as the launch
         bounds = left.most, right.most
         most = {"min": min(bounds), "max": max(bounds), "+": sum(bounds), "/": left.most}.get(sign, math.inf)
         if sign == "*" and math.inf not in bounds:
             most = float(left.most) * right.most
         return self._shared(sign, [left, right], most)
 
-    def is_positive(self, term: _Term) -> bool:
-        if term not in self.positive:
-            self.positive[term] = term in self.nonzero or self._follows(term)
-        return self.positive[term]
-
-    def _follows(self, term: _Term) -> bool:
+    def _reach(self, term: _Term) -> float:
+        """A value that a term is known to be able to take; 0 where nothing is known."""
+        if term in self.limited:
+            return 0
         if term.sign == "number":
-            return term.most > 0
-        if term.sign in ("*", "min"):
-            return all(map(self.is_positive, term.parts))
-        if term.sign in ("+", "max"):
-            return any(map(self.is_positive, term.parts))
-        return term.sign == "/" and any(map(self.is_positive, self.rounded_up(*term.parts)))
+            return term.most
+        if term.sign == "count":
+            return _MANY_ELEMENTS if term.parts and term.parts[0].sign == ".numel" else _LONG_DIMENSION
+        if term.sign == "ceil":
+            return self.reach(term.parts[0])
+        if term.sign not in ("+", "-", "*", "/", "min", "max"):
+            return 0
+        left, right = map(self.reach, term.parts)
+        if term.sign == "/":
+            by = term.parts[1].parts[0] if term.parts[1].sign == "real" else term.parts[1]
+            return left // by.most if 0 < by.most < math.inf else 0
+        if term.sign == "-":
+            return max(left - term.parts[1].most, 0)
+        if term.sign == "*":
+            return min(left * right or left + right, _MANY_ELEMENTS)
+        return {"+": left + right, "min": min(left, right), "max": max(left, right)}[term.sign]
 
     def covered(self, blocks: _Term, threads: _Term) -> _Term | None:
         """The size that so many blocks cover with threads to spare."""
@@ -388,3 +440,8 @@ def _given(parameter: Node) -> _Term:
 def _leaves(statement: Node) -> bool:
     last = statement.children[-1] if statement.kind == "block" and statement.children else statement
     return last.kind in _EXITS
+
+
+def _is_while(block: Node) -> bool:
+    """A loop is lowered as a block, which begins with any declaration that it has."""
+    return [one.kind for one in block.children[1:]] == ["loop"] and not block.children[0].children

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from gpulint.analysis.native.context import Context, Launch, sites
 from gpulint.analysis.native.events import Insertion, UncheckedLaunch
 from gpulint.analysis.native.later_operations import later_operation
 from gpulint.analysis.native.launch_sizes import Sizes, launch_sizes
 from gpulint.analysis.native.values import Kind, Object, Point, Value, objects
+from gpulint.source.native.codebase import Codebase
+from gpulint.source.native.unit import Unit
 from gpulint.source.text import Span
 
 _DECLARES_CHECK = re.compile(r"#\s*include\s*<(?:ATen/cuda/CUDAContext|c10/cuda/CUDAException)\.h>")
-_CHECKS_LAUNCHES = re.compile(r"LastError|LAUNCH_CHECK|__launch_bounds__")
+_CHECK = re.compile(r"LastError\b|LAUNCH_CHECK\b")
+_LAUNCH = re.compile(r"<<\s*<|\b(?:cuda|hip|cu)Launch\w*Kernel")
+_USUAL = 1 / 3  # of a file's launches, or of a project's files with launches
+_MOST_FILES = 30
 
 
 class Launches:
@@ -67,9 +71,9 @@ class Launches:
         sizes = cache(partial(launch_sizes, context.symbols))
         for launch in self.all:
             if launch.point not in checked:
-                self._report(launch, sizes)
+                self._report(launch, sizes(launch.point, tuple(launch.calls)))
 
-    def _report(self, launch: Launch, sizes: Callable[[Point], Sizes]) -> None:
+    def _report(self, launch: Launch, sizes: Sizes) -> None:
         context, point, dropped = self.context, launch.point, launch.dropped
         torch = context.symbols.uses_torch(point.function.unit)
         raises = later_operation(point) if torch else None
@@ -77,15 +81,10 @@ class Launches:
             not dropped or (dropped.function is point.function and dropped.node.start > raises.end)
         ):
             # Sizes that are too large deserve a check of their own, or that operation gets the blame.
-            if sizes(point).fit:
+            if sizes.fit:
                 return
             dropped = None
-        # A build for another GPU can still fail, but then always, and PyTorch's next kernel raises it.
-        harmless = (
-            torch
-            and not (dropped or launch.synchronised or self._file_checks_launches(point))
-            and all(sizes(point))
-        )
+        matters = dropped or sizes.excess or self._is_usually_checked(point.function.unit)
         context.events.append(
             UncheckedLaunch(
                 point.site(),
@@ -95,13 +94,13 @@ class Launches:
                 launch.synchronised,
                 torch,
                 None if dropped else self._fix(point),
-                harmless=harmless,
+                sizes.excess,
+                harmless=not matters,
             )
         )
 
-    def _file_checks_launches(self, point: Point) -> bool:
-        """Whether its file means to check launches, or sets limits of its own for them."""
-        return any(map(_CHECKS_LAUNCHES.search, (point.function.text, point.function.unit.source)))
+    def _is_usually_checked(self, unit: Unit) -> bool:
+        return _checks_launches(unit) or _project_checks(self.context.symbols.codebase)
 
     def _fix(self, point: Point) -> Insertion | None:
         unit = point.function.unit
@@ -118,3 +117,16 @@ class Launches:
                             Span(use.path, use.end, use.end), f"\n{indent}C10_CUDA_KERNEL_LAUNCH_CHECK();"
                         )
         return None
+
+
+def _checks_launches(unit: Unit) -> bool:
+    code = unit.expanded.text
+    return len(_CHECK.findall(code)) >= _USUAL * max(len(_LAUNCH.findall(code)), 1)
+
+
+@lru_cache(maxsize=1)
+def _project_checks(codebase: Codebase) -> bool:
+    launching = [path for path, text in codebase.texts.items() if _LAUNCH.search(text)]
+    units = map(codebase.unit, launching[:: len(launching) // _MOST_FILES + 1])
+    sample = [unit for unit in units if _LAUNCH.search(unit.expanded.text)]
+    return sum(map(_checks_launches, sample)) >= _USUAL * max(len(sample), 1)

@@ -22,13 +22,6 @@ from gpulint.source.native.nodes import last_name
 
 # The fields of a descriptor or handle. The last holds a `Setting` for where the data type was given.
 FIELDS = MATH, DTYPE, STREAM, DESCRIBED = "#math", "#dtype", "#stream", "#described"
-_TF32 = re.compile(r"tf[-_ ]?32|tensor[-_ ]?float", re.IGNORECASE)
-_NO_TF32 = re.compile(
-    rf"(?<![a-z])(?:no|not|never|without|disabl|avoid|forbid|prevent|off|out of)[a-z]{{0,3}}[ _]?(?:\w+ )?"
-    rf"(?:{_TF32.pattern})|(?:{_TF32.pattern})[ _](?:\w+ )?(?:off|disabled|out)\b",
-    re.IGNORECASE,
-)
-_COMMENT = re.compile(r"//.*|/\*.*|^\s*\*.*", re.MULTILINE)
 _VETS_RESULTS = re.compile(r"[.>]mathType\s*[!=]=|_MATH\w*\s*[!=]=[^;]*[.>]mathType")
 _NAMES_FLOAT = re.compile(r"\bCUDNN_DATA_FLOAT\b")
 _NAMES_NARROW = re.compile(r"\bCUDNN_DATA_(?:HALF|BFLOAT16|INT8\w*|FP8\w*)\b|(?:half|bfloat16)\s*\*")
@@ -78,15 +71,15 @@ class Precision:
                 return None
             searches = [at for obj, at in self.conditions_at.items() if obj.kind is Kind.SEARCH]
             switched = self._switched(searches[-1] if searches else [])
-            return Setting("search", point, chosen=switched or self._mentions_tf32(point))
+            return Setting("search", point, chosen=switched)
         name = last_name(value) if isinstance(value, str) else ""
         if name in listed("math", "float32"):
             return Setting("float32", point, name)
         if name == "CUDNN_DEFAULT_MATH":
-            return Setting("tf32", point, name, self._mentions_tf32(point))
+            return Setting("tf32", point, name)
         if name in listed("math", "cudnn-tf32") or name in listed("math", "cublas-tf32"):
             switched = self._switched(self.conditions_at.get(subject, []))
-            return Setting("tf32", point, name, switched or self._mentions_tf32(point))
+            return Setting("tf32", point, name, switched)
         return None
 
     def _switched(self, outer: list[tuple[Value, Point]]) -> bool:
@@ -96,18 +89,6 @@ class Precision:
             for value, point in self.context.conditions
             if (value, point) not in outer
         )
-
-    def _mentions_tf32(self, point: Point) -> bool:
-        """Whether the function's name, or a comment at the call, speaks of TF32, and not against it."""
-        use = point.site().use
-        text = point.function.unit.source
-        lines = [
-            *text[max(0, use.start - 600) : use.start].split("\n")[-4:],
-            text[use.start :].partition("\n")[0],
-        ]
-        comments = _COMMENT.findall("\n".join(lines))
-        said = point.function.name, *point.function.scope.names, *comments
-        return any(_TF32.search(each) and not _NO_TF32.search(each) for each in said)
 
     def cudnn_work(self, what: str, descriptor: Value, operands: list[Value], point: Point) -> None:
         for subject in objects(descriptor):
