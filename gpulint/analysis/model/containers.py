@@ -96,7 +96,9 @@ def zipped(sources: list[Value]) -> Sequence:
 def any_of(members: tuple[Value, ...]) -> Value:
     """A member at a position that is not known. Unlike a loop, it may never be the one on the host."""
     member = join_all(members)
-    if len(members) > 1 and isinstance(member, Tensor) and member.device.guards is not None:
+    if len(members) == 1:
+        return member
+    if isinstance(member, Tensor) and member.device.guards is not None:
         return UNKNOWN
     if isinstance(member, Tensor) and not all(
         isinstance(one, (Tensor, Opaque)) and one.device is not UNKNOWN_DEVICE for one in members

@@ -102,7 +102,9 @@ def parts(vm: Machine, index: Value, node: nodes.Node | None) -> Parts:
     if len(items) != len(values):
         return (Selection(Region.OTHER),)
     found = [
-        Selection(Region.HOLED if _is_comparison(vm, item) else _region_of(value), vm.spelling(item), item)
+        Selection(
+            Region.HOLED if _is_comparison(vm, item) else _region_of(value, item), vm.spelling(item), item
+        )
         for value, item in zip(values, items, strict=True)
     ]
     if any(value is ELLIPSIS or is_none(value) for value in values):  # dimensions cannot be counted
@@ -124,13 +126,15 @@ def _is_comparison(vm: Machine, index: nodes.Expression) -> bool:
     return isinstance(index, nodes.Comparison)
 
 
-def _region_of(index: Value) -> Region:
+def _region_of(index: Value, node: nodes.Expression) -> Region:
     if index is ELLIPSIS or is_none(index):
         return Region.ALL
     if isinstance(index, Slice):
         lower, upper, step = index.bounds
         if isinstance(literal(step), int) and literal(step) != 1:
-            return Region.HOLED
+            # Strides from several starts may cover everything between them.
+            start = getattr(node, "lower", None)
+            return Region.HOLED if start is None or isinstance(start, nodes.Constant) else Region.OTHER
         if is_none(lower) or literal(lower) == 0:
             return Region.ALL if is_none(upper) else Region.PREFIX
         return Region.HOLED if isinstance(lower, Constant) and is_none(upper) else Region.WINDOW
