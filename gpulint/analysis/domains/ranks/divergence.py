@@ -131,6 +131,14 @@ class Divergence(Tracker):
         if seen is not None or self.vm.frame in self._tests:
             self._tests[self.vm.frame].seen[node] = seen
 
+    def assumed(self, test: nodes.Expression, outcome: bool) -> None:
+        """In an arm for a run with one process, there is no other rank to differ from."""
+        tests = self._tests.get(self.vm.frame)
+        if tests and not tests.takers(test, outcome):
+            for name, value in list(self.vm.frame.scope.cells.items()):
+                if isinstance(value, Value) and (note := local_of(value)) and note.form is Form.FLAG:
+                    names.bind(self.vm, name, without(value, Local))
+
     def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
         tests = self._tests.get(self.vm.frame) or Tests()
         if isinstance(node, nodes.Logical):
