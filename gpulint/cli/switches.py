@@ -12,6 +12,7 @@ from gpulint.engine.config_keys import checked_table
 from gpulint.engine.linter import Linter
 from gpulint.engine.settings import Options, UsageError
 from gpulint.engine.switches import entry_points
+from gpulint.knowledge import table
 from gpulint.report import switches as report
 from gpulint.source.files import shown_path
 
@@ -37,6 +38,11 @@ def run(arguments: Sequence[str]) -> int:
     for entry in entries:
         if entry.error:
             terminal.say(f"Could not read {shown_path(entry.path)}: {entry.error}")
+    if read:
+        variables = ", ".join(row["variable"] for row in table("switches")["switch"] if "variable" in row)
+        terminal.say(
+            f"A default holds only if the shell that starts the program exports none of {variables}."
+        )
     if not entries:
         terminal.say("No scripts or tests found. Name a file to see what importing it sets.")
     return int(len(read) < len(entries))

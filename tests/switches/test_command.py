@@ -203,3 +203,9 @@ def test_wrong_usage(run, flags):
     status, out, err = run({}, *flags)
     assert (status, out) == (2, "")
     assert flags[-1] in err
+
+
+def test_a_default_is_not_claimed_against_the_shell(run):
+    _, _, err = run({"main.py": "import torch\ntorch.ones(1)\n"}, "main.py")
+    assert "only if the shell" in err
+    assert "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE" in err
