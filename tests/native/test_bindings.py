@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpulint.analysis.native.bindings import StreamUse, stream_of
+from gpulint.analysis.native.bindings import stream_of
 from gpulint.source.project import Project
 from gpulint.source.text import Span
 
@@ -87,7 +87,8 @@ def test_c_symbol_that_takes_its_stream(tmp_path):
 
 def test_sources_decide_between_functions_of_one_name(tmp_path):
     project = project_of(tmp_path, a_cu=advance("0") + MODULE, b_cu=advance(CURRENT) + MODULE)
-    assert stream_of(project, "step") == StreamUse("unknown")
+    use = stream_of(project, "step")
+    assert (use.stream, bool(use.launch)) == ("unknown", True)
 
 
 def test_each_load_inline_has_its_own_functions(tmp_path):

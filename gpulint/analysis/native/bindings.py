@@ -40,7 +40,7 @@ def stream_of(
     # An operator's CPU and Meta kernels launch nothing, and say nothing about its CUDA kernel.
     uses = [use for use in uses if use.launch] or uses
     if len({(use.stream, use.waits_before, use.ordered_after) for use in uses}) > 1:
-        return StreamUse("unknown")
+        return StreamUse("unknown", uses[0].launch)
     return uses[0] if uses else None
 
 

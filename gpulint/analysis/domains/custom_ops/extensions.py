@@ -95,6 +95,8 @@ class Extensions(HazardTracker):
         from gpulint.analysis.native.bindings import stream_of  # slow to import, and seldom needed
 
         use = stream_of(self.vm.project, function, namespace=namespace, inline=inline)
+        if use and use.stream == "unknown" and not use.launch:
+            return result  # its source shows no GPU work
         return self._launch(function if loader else name, use, call, result) if use or is_declared else result
 
     def _launch_compiled(self, call: Call, result: Value) -> Value:

@@ -261,7 +261,8 @@ class Clocks(HazardTracker):
         if not self._is_timing or not function or not instance or not instance.of:
             return
         readings = (value.note(Reading) for value in held([instance]))
-        if not any(reading and reading.time > self._began for reading in readings):
+        started = max((reading.time for reading in readings if reading), default=0)
+        if started <= self._began:
             return
         methods = methods_of(self.vm, instance)
         stopping = methods.get(table("ordering")["clocks"]["hooks"].get(function.node.name, ""))
@@ -269,12 +270,16 @@ class Clocks(HazardTracker):
         if stopping and any(base in listed("clocks", "frameworks") for base in bases):
             if not self._step_may_wait(function.node.name):
                 self._stop_with(stopping, instance)
-        elif self._has_synchronised() and function.node.name != "__init__":
+        elif self._has_synchronised() and function.node.name != "__init__" and self._only_starts(started):
             # A stopwatch that waits before it starts is meant for GPU work.
             others = [one.node for one in methods.values() if one.node is not function.node]
             can_wait = any(self.vm.uses(one, ".synchronize") for one in others)
             for method in () if can_wait else methods.values():
                 self._stop_with(method, instance)
+
+    def _only_starts(self, started: int) -> bool:
+        """Whether the method leaves the timed work to its caller."""
+        return self.timeline.time == started
 
     def _step_may_wait(self, hook: str) -> bool:
         """Whether the step after a hook reads its results. No backward pass follows an evaluation's."""

@@ -18,6 +18,7 @@ from gpulint.analysis.domains.ordering.events import (
     UncheckedOp,
 )
 from gpulint.analysis.domains.ordering.memory import Memory
+from gpulint.analysis.domains.ordering.syntax import is_polling
 from gpulint.analysis.domains.ordering.timeline import (
     ANY_STREAM,
     HOST,
@@ -103,10 +104,17 @@ class Hazards(HazardTracker):
             for buffer in buffers:
                 if conflict := self.conflict(later, buffer, act is AccessKind.WRITES):
                     work, earlier = conflict
+                    if later.queue is HOST and self._is_polled(work, buffer, later.span):
+                        self.timeline.host_wait([(work.queue, work.time)], explicit=True)
+                        continue
                     is_assumed = work.run != later.run or buffer.storage in self.memory.ambiguous
                     # Of a list of lists, a loop may well take other members than those that were picked.
                     is_assumed |= len(buffer.region) > 1 and buffer.storage in self.memory.gradients
                     self.report(work, earlier, later, later.access(act), is_assumed)
+
+    def _is_polled(self, work: Work, buffer: Buffer, span: Span) -> bool:
+        """Whether the host spins until a copy changes memory whose old contents it knows."""
+        return work.kind is Kind.COPY and buffer.storage.made_at != work.span and is_polling(self.vm, span)
 
     def conflict(self, later: Work, buffer: Buffer, writes: bool) -> tuple[Work, AccessKind] | None:
         since = self.memory.rebound_at.get(buffer.storage, 0)
@@ -189,7 +197,9 @@ class Hazards(HazardTracker):
         kind: type[Hazard] = StreamRace
         callers, key = "wait_on_device", _key(access) if work.queue is MAIN else work.switch or work.span
         if work.queue is OP_STREAM and work.op:
-            return self.add(UncheckedOp(work.access(act), access), work.op.name)
+            if work.span.path == self.vm.facts.path:
+                self.add(UncheckedOp(work.access(act), access), work.op.name)
+            return None
         if work.kind is Kind.COLLECTIVE:
             kind, callers, key = BusyBuffer, "wait_for_handles", work.span
         elif later.queue is HOST:
@@ -212,6 +222,8 @@ class Hazards(HazardTracker):
     def finished(self) -> None:
         reported: set[Hashable] = set()
         for event, key, assumption in sorted(self._found, key=lambda found: found[2] is not None):
+            if isinstance(event, Hazard) and self._belongs_to_a_callee(event):
+                continue
             if (type(event), key) not in reported and (assumption is None or self._holds(assumption)):
                 reported.add((type(event), key))
                 if isinstance(event, StreamRace):
@@ -222,6 +234,12 @@ class Hazards(HazardTracker):
                 self.vm.facts.add(event)
                 for access in (event.earlier, event.later) if isinstance(event, Hazard) else ():
                     self.places.update((access.span, *access.via))
+
+    def _belongs_to_a_callee(self, event: Hazard) -> bool:
+        """Whether a function in another file makes both uses, and one of them by a call into a third."""
+        path, chains = self.vm.facts.path, [(one.span, *one.via) for one in (event.earlier, event.later)]
+        earlier, later = ([span for span in chain if span.path == path] for chain in chains)
+        return earlier == later and len({span.path for chain in chains for span in chain} - {path}) > 1
 
     def _holds(self, assumption: Assumption) -> bool:
         if assumption.function in self._called:

@@ -17,6 +17,7 @@ from gpulint.analysis.domains.ordering.buffers import (
     known_buffer,
     storages_held,
 )
+from gpulint.analysis.domains.ordering.syntax import shown_on_host
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.operations import Operation
@@ -28,6 +29,7 @@ from gpulint.analysis.model.values import (
     Call,
     Constant,
     External,
+    Fact,
     Function,
     Instance,
     Mapping,
@@ -52,6 +54,13 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _FOREVER = 1 << 62
+
+
+class _OnHost(Fact):
+    """A test on this path has shown that a storage is the host's."""
+
+    def joined(self, other: _OnHost | None) -> _OnHost | None:
+        return other and self
 
 
 class Memory(Tracker):
@@ -96,7 +105,15 @@ class Memory(Tracker):
         if isinstance(value, Tensor | Opaque) and value.device.is_host:
             return True
         buffer = known_buffer(value)
-        return buffer is not None and buffer.storage in self.on_host
+        return buffer is not None and (
+            buffer.storage in self.on_host or (_OnHost, buffer.storage) in self.cells
+        )
+
+    def assumed(self, test: nodes.Expression, outcome: bool) -> None:
+        for name in shown_on_host(test, outcome):
+            value = self.vm.frame.scope.cells.get(name)
+            if value and (buffer := self.buffer(value, self.vm.span(test))):
+                self.remember((_OnHost, buffer.storage), _OnHost())
 
     def is_tensor(self, value: Value) -> bool:
         if isinstance(value, Tensor) or (isinstance(value, Opaque) and (value.likely_tensor or value.tensor)):

@@ -9,7 +9,7 @@ from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, held
 from gpulint.analysis.domains.ordering.events import Mistimed
 from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
-from gpulint.analysis.domains.ordering.syntax import is_a_statement
+from gpulint.analysis.domains.ordering.syntax import function_at, is_a_statement
 from gpulint.analysis.domains.ordering.timeline import (
     ANY_STREAM,
     HOST,
@@ -92,6 +92,7 @@ class Streams(HazardTracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._switches: list[tuple[Current, Current]] = []  # from which, and to which
+        self._installed = MAIN  # what a constructor or the top level has left current
         self._kept: dict[str, Queue] = {}
         self._attributes: dict[str, set[str]] = {}  # by file, those that are assigned a new stream
         self._functions: dict[str, Callable[[Call, Value], Value]] = {
@@ -104,7 +105,7 @@ class Streams(HazardTracker):
             "Event": lambda call, result: noted(result, Event(frozenset({call}))),
         }
         self._methods: dict[str, Callable[[Value, Call], None]] = {
-            "set_stream": lambda _, call: self.timeline.remember(Current, self._made_current(call)),
+            "set_stream": self._set_stream,
             "wait_stream": self._wait_stream,
             "wait_event": lambda stream, call: self._wait_event(queue_of(stream), call.get(0, "event")),
             "wait": self._wait,
@@ -246,12 +247,31 @@ class Streams(HazardTracker):
 
     def _made_current(self, call: Call) -> Current:
         stream = call.get(0, "stream")
+        if self._may_be_current(queue_of(stream), call):
+            return self.timeline.current
         if isinstance(stream, Opaque) and not stream.note(Stream):
             name = self._attribute_of(call)
             borrowed = Queue(call.span, attribute=name, is_borrowed=True)
             attach(stream, Stream(self._kept.setdefault(name, borrowed) if name else ANY_STREAM))
         queue = queue_of(stream)
         return Current(queue, None if queue is MAIN else call.span)
+
+    def _may_be_current(self, queue: Queue, call: Call) -> bool:
+        """Where `set_stream` leaves streams current, only a wait shows that one from elsewhere is another."""
+        if self.timeline.current.queue is not MAIN or queue is MAIN:
+            return False
+        function = function_at(self.vm, call.span)
+        if function is None or self.vm.uses(function, table("ordering")["streams"]["waiting"]):
+            return False
+        if queue is ANY_STREAM or queue.is_borrowed:
+            return bool(self.vm.index.users_anywhere(".set_stream"))
+        return queue is self._installed and queue.run < self.timeline.run
+
+    def _set_stream(self, _: Value, call: Call) -> None:
+        current = self._made_current(call)
+        self.timeline.remember(Current, current if current.switch else None)
+        if self.vm.frame.in_setup or self.vm.is_script_run:
+            self._installed = current.queue
 
     def _attribute_of(self, call: Call) -> str:
         """The name under which the present method's object keeps a stream that it was given."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.names import external_name
 from gpulint.analysis.model.values import Call, Opaque, Tensor, Value
 from gpulint.source.python import nodes
 from gpulint.source.python.modules import lowered
@@ -51,6 +52,40 @@ def asks_about_a_tensor(vm: Machine, test: nodes.Expression) -> bool:
     subject = test.left if isinstance(test, nodes.Comparison) and test.operator.startswith("is") else None
     value = vm.frame.scope.cells.get(subject.name) if isinstance(subject, nodes.Name) else None
     return isinstance(value, Tensor) or (isinstance(value, Opaque) and value.has_dtype)
+
+
+def shown_on_host(test: nodes.Expression, outcome: bool) -> list[str]:
+    """The variables whose tensors an outcome of a test places on the host."""
+    if isinstance(test, nodes.Unary) and test.operator == "not":
+        return shown_on_host(test.operand, not outcome)
+    if isinstance(test, nodes.Logical) and outcome == (test.operator == "and"):
+        return shown_on_host(test.left, outcome) + shown_on_host(test.right, outcome)
+    name, _, asked = nodes.path_of(test).partition(".")
+    if isinstance(test, nodes.Comparison) and test.operator in ("==", "!="):
+        name, _, rest = nodes.path_of(test.left).partition(".")
+        kind = next((one.value for one in nodes.walk(test.right) if isinstance(one, nodes.Constant)), "")
+        asked = f"is_{kind}" if rest == "device.type" or (rest, kind) == ("device", "cpu") else ""
+        outcome = outcome == (test.operator == "==")
+    return [name] if asked == ("is_cpu" if outcome else "is_cuda") else []
+
+
+def is_polling(vm: Machine, span: Span) -> bool:
+    """Whether a place is in the test of a loop that does nothing until its test changes."""
+    loop = next(
+        (one for one in reversed(vm.enclosing(span)) if isinstance(one, nodes.For | nodes.While)), None
+    )
+    if not isinstance(loop, nodes.While):
+        return False
+    tests = [loop.test, *(one.test for one in loop.body if isinstance(one, nodes.If))]
+    asked = set(nodes.walk(tests))
+    named = {one.name for one in asked if isinstance(one, nodes.Name)}
+    body = [one for one in nodes.walk(loop.body) if one not in asked]
+    calls = (external_name(vm, vm.frame.scope, one.callee) for one in body if isinstance(one, nodes.Call))
+    return (
+        any(test.start <= span.start < test.end for test in tests)
+        and all(name in ("time.sleep", "asyncio.sleep", "os.sched_yield") for name in calls)
+        and not any(isinstance(one, nodes.Name) and one.name in named for one in body)
+    )
 
 
 class Use(NamedTuple):
