@@ -8,6 +8,7 @@ import pytest
 from gpulint.grades import Rate
 from gpulint.index import Role, index_of, records
 from gpulint.source.project import Project
+from gpulint.source.python.imports import Resolver
 from gpulint.target import Target
 
 
@@ -153,3 +154,11 @@ def test_effects_say_whether_they_are_the_files_own_or_far_away(indexed):
     }
     assert effects["direct"] == effects["through_own"] == {"stream", "own:stream"}
     assert (effects["near"], effects["far"]) == ({"stream"}, {"stream", "far:stream"})
+
+
+def test_a_folder_that_only_shares_a_librarys_name_does_not_hide_the_library(indexed):
+    kernel = "import triton.language as tl\ndef rows(): return tl.program_id(0)"
+    index = indexed({"ops/triton/rows.py": kernel, "ops/triton/language/notes.py": ""})
+    assert "triton_kernel" in index.effects(at("ops/triton/rows.py"), "rows")
+    assert index.imported(at("ops/triton/rows.py")) == ()
+    assert Resolver(Project(at(".")), at("ops/triton/rows.py")).top_level("triton") is None

@@ -87,7 +87,7 @@ def _forks(entry: Set[str], file: Set[str]) -> bool:
 
 def _graphs(entry: Set[str], file: Set[str]) -> bool:
     """A program may take the mode of `torch.compile` from its configuration."""
-    return _any(entry, "capture replay") or {"program", "compiler", "configured"} <= entry
+    return _any(entry, "capture replay") or {"program", "graph_compiler", "configured"} <= entry
 
 
 def _half(entry: Set[str], file: Set[str]) -> bool:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpulint.knowledge import torch as knowledge
 from gpulint.source.project import Project
 from gpulint.source.python import nodes
 from gpulint.source.python.modules import lowered
@@ -78,8 +79,11 @@ def child(project: Project, folder: str, name: str) -> Location | None:
 
 
 def _in_roots(project: Project, roots: tuple[str, ...], name: str) -> list[Location]:
-    """A folder without `__init__.py` comes after any module or package."""
-    found = (location for root in roots if (location := child(project, root, name)))
+    """A folder without `__init__.py` comes after any module or package, so after an installed library too."""
+    is_library = name in sys.stdlib_module_names or name in knowledge.names(
+        "effects", "projects", "libraries"
+    )
+    found = (one for root in roots if (one := child(project, root, name)) and (one.file or not is_library))
     return sorted(found, key=lambda location: not location.file)
 
 
