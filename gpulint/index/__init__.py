@@ -131,6 +131,10 @@ class Index(Lasting):
         return self._reachability.of(Symbol(path, name))
 
     @_question
+    def is_spare(self, path: str, name: str) -> bool:
+        return self._reachability.is_spare(Symbol(path, name))
+
+    @_question
     def calling_files(self, path: str, name: str) -> list[str]:
         return self._reachability.calling_files(Symbol(path, name))
 

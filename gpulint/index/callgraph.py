@@ -8,10 +8,11 @@ from sys import intern
 from typing import NamedTuple
 
 from gpulint.index.modules import Modules, Symbol, record_in
-from gpulint.index.records import CALLED, DECORATES, IN_LOOP, IN_TRAINING_LOOP, ON_SELF, Reference
+from gpulint.index.records import CALLED, DECORATES, IN_LOOP, IN_TRAINING_LOOP, ON_SELF, UNTIL_SET, Reference
 from gpulint.source.project import Project
 
 _INHERITS = 1 << 10
+_BY_NAME = 1 << 11  # nothing is known of the object whose attribute it is
 
 
 class Caller(NamedTuple):
@@ -29,6 +30,14 @@ class Caller(NamedTuple):
         return bool(self.flags & _INHERITS)
 
     @property
+    def is_lazy_setup(self) -> bool:
+        return bool(self.flags & UNTIL_SET)
+
+    @property
+    def is_by_name(self) -> bool:
+        return bool(self.flags & _BY_NAME)
+
+    @property
     def in_loop(self) -> bool:
         return bool(self.flags & IN_LOOP)
 
@@ -42,6 +51,24 @@ class CallGraph:
         self._modules = modules
         self.callers = cache(self._callers)
         self._by_name = cache(self._references)
+
+    def knows_class(self, caller: Caller, method: Symbol) -> bool:
+        """Whether the caller's file defines or imports the method's class, or an ancestor of it."""
+        modules, path = self._modules, caller.symbol.path
+        named = (one for name in modules.record(path).names for one in modules.resolve(path, name))
+        return not self._family(method).isdisjoint((*modules.symbols(path), *named))
+
+    def must_mean(self, caller: Caller, method: Symbol) -> bool:
+        """Whether a call by name alone can hardly be of an unrelated class's method."""
+        modules, name, family = self._modules, method.last_name, self._family(method)
+        return self.knows_class(caller, method) and not any(
+            one.last_name == name and one.parent and family.isdisjoint(self._family(one))
+            for path in modules.nominated("def " + name)
+            for one in modules.symbols(path)
+        )
+
+    def _family(self, method: Symbol) -> set[Symbol]:
+        return {one for one in self._modules.lineage(method.parent) if one.path}
 
     def _callers(self, symbol: Symbol) -> list[Caller]:
         found = self._of_method(symbol, symbol.parent) if symbol.parent else self._of_global(symbol)
@@ -78,10 +105,12 @@ class CallGraph:
                         cls in modules.lineage(owner) or owner in modules.lineage(cls)
                     )
                 elif reference.name[0] == ".":
-                    matches = True
+                    matches, reference = True, reference._replace(flags=reference.flags | _BY_NAME)
                 else:
                     found = modules.resolve(path, reference.name)
                     matches = not found or any(one.path and self._may_hold(one, cls) for one in found)
+                    if method not in found:
+                        reference = reference._replace(flags=reference.flags | _BY_NAME)
                 if matches:
                     yield user, reference
 

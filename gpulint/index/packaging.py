@@ -43,10 +43,26 @@ class Packaging:
         modules, name = self._modules, symbol.name.partition(".")[0]
         if not self.is_public(symbol):
             return False
-        packages = [os.path.join(folder, "__init__.py") for folder in self._packages(symbol.path)]
+        folders = self._packages(symbol.path) or self._packages(os.path.dirname(symbol.path))
+        packages = [os.path.join(folder, "__init__.py") for folder in folders]
         if not any(modules.record(file).imports for file in packages):
             return True
         return any(Symbol(symbol.path, name) in modules.resolve(file, name) for file in packages)
+
+    def is_internal(self, symbol: Symbol) -> bool:
+        """Whether a library offers other names in its place, or keeps its module for its own use."""
+        modules, package = self._modules, os.path.join(os.path.dirname(symbol.path), "__init__.py")
+        if (
+            not self.is_public(symbol)
+            or self.is_exported(symbol)
+            or '"' + symbol.name in modules.features(Symbol(symbol.path, "__all__"))
+        ):
+            return False
+        offered = (one for name in modules.record(package).names for one in modules.resolve(package, name))
+        folder = os.path.dirname(package)
+        return any(os.path.dirname(one.path) == folder and one.name != TOP_LEVEL for one in offered) or any(
+            self._role(one) is not Role.TEST for one in modules.importers(symbol.path)
+        )
 
     def _packages(self, path: str) -> list[str]:
         """The folders of the packages around a file, innermost first."""

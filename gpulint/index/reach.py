@@ -28,6 +28,7 @@ class Reach(NamedTuple):
     in_library: bool = False
     repeated_by: Caller | None = None  # the call that gives it that rate, unless it is a step itself
     is_aside: bool = False  # a training program calls it, but not in its step
+    guessed_name: str = ""  # of a method on the way from that call, which other classes have too
 
     @property
     def is_shipped(self) -> bool:
@@ -52,6 +53,14 @@ class Reachability:
     def of(self, symbol: Symbol) -> Reach:
         reach = self._repetition(symbol) if self.is_shipped(symbol) else Reach(Rate.UNREACHED)
         return reach._replace(in_library=self._packaging.in_library(symbol.path))
+
+    def is_spare(self, symbol: Symbol) -> bool:
+        """Whether a library has it, but neither offers nor uses it."""
+        top = Symbol(symbol.path, symbol.name.partition(".")[0])
+        if top.name in (TOP_LEVEL, MAIN) or not self._packaging.is_internal(top):
+            return False
+        is_used = any(one.symbol.parent != top for one in self._graph.callers(top))
+        return not is_used and not self._is_built_by_name(top)
 
     def calling_files(self, start: Symbol) -> list[str]:
         """The nearest few other files whose code, tests apart, leads to a definition."""
@@ -131,7 +140,10 @@ class Reachability:
     def _repetition(self, start: Symbol) -> Reach:
         if self._is_step(start):
             return Reach(Rate.STEP)
+        if self._is_aside(start):
+            return Reach(Rate.ONCE, is_aside=True)
         found, best, is_aside = [start], Reach(Rate.ONCE), False
+        guesses = {start: ""}
         for symbol in found:
             if len(found) > _MOST_VISITED:
                 break
@@ -142,24 +154,47 @@ class Reachability:
             ):
                 best = Reach(Rate.API)
             cls = symbol.parent if symbol.last_name in ("__init__", "__call__") else None
-            for caller in self._graph.callers(cls or symbol):
-                if caller.inherits or not self.is_shipped(caller.symbol):
+            for caller in sorted(self._graph.callers(cls or symbol), key=lambda one: one.is_by_name):
+                if not self._may_repeat(caller, symbol) or not self.is_shipped(caller.symbol):
                     continue
+                if self._is_aside(caller.symbol):
+                    is_aside = True
+                    continue
+                is_guess = caller.is_by_name and not self._graph.must_mean(caller, symbol)
+                guess = guesses[symbol] or symbol.last_name * is_guess
                 # A callable object is made in one place, and called in the steps of whatever keeps it.
                 if self._is_in_step(caller) or (
                     symbol.last_name == "__call__" and self._has_steps(caller.symbol)
                 ):
-                    return Reach(Rate.STEP, repeated_by=caller)
+                    return Reach(Rate.STEP, repeated_by=caller, guessed_name=guess)
                 if self._trains(caller.symbol) and not self._trains(start):
                     is_aside = True
                     continue
                 if caller.in_loop and best.rate < Rate.LOOP:
-                    best = Reach(Rate.LOOP, repeated_by=caller)
-                found += [caller.symbol] * (caller.symbol not in found)
+                    best = Reach(Rate.LOOP, repeated_by=caller, guessed_name=guess)
+                found += [caller.symbol] * (caller.symbol not in guesses)
+                guesses.setdefault(caller.symbol, guess)
         # A loop counts if an API or a real program leads to it, and not just a check at the foot of a module.
         if best.rate is Rate.LOOP and len(found) <= _MOST_VISITED and not any(map(self._has_users, found)):
             best = Reach(Rate.ONCE)
         return best._replace(is_aside=is_aside and best.rate is Rate.ONCE)
+
+    def _may_repeat(self, caller: Caller, callee: Symbol) -> bool:
+        if caller.inherits or caller.is_lazy_setup:
+            return False
+        if not caller.is_by_name:
+            return True
+        if callee.last_name in knowledge.names("effects", "methods", "common"):
+            return self._graph.knows_class(caller, callee)
+        # An attribute that is only read is some object's data, unless the method may be a property.
+        is_decorated = any(one.flags & DECORATES for one in self._references(callee))
+        return caller.calls or is_decorated
+
+    def _is_aside(self, symbol: Symbol) -> bool:
+        """Validation, or a benchmark."""
+        if symbol.parent and symbol.last_name in knowledge.names("effects", "methods", "evaluating"):
+            return True
+        return knowledge.names("effects", "timing", "harnesses").meets(self._modules.features(symbol))
 
     def _has_users(self, symbol: Symbol) -> bool:
         if symbol.name in (TOP_LEVEL, MAIN):
@@ -180,6 +215,8 @@ class Reachability:
 
     def _is_step(self, symbol: Symbol) -> bool:
         """A module's step, or a function that runs one backward pass."""
+        if self._is_aside(symbol):
+            return False
         if symbol.parent and symbol.last_name in knowledge.names("effects", "methods", "implicit"):
             return True
         passes = [one for one in self._references(symbol) if one.name.endswith(".backward")]

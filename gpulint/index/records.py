@@ -7,7 +7,7 @@ docstring or name of a local variable, so none of those can become evidence.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from sys import intern
 from typing import Any, NamedTuple, cast
 
@@ -24,6 +24,7 @@ PLACED = 8  # it is given a `device=`
 FORWARDS_DEVICE = 16  # that is the caller's own parameter, which may have been left at `None`
 DECORATES = 32
 ON_SELF = 64
+UNTIL_SET = 128  # as in `if not cache.ready: cache.fill()` and `if self.table is None: self.table = build()`
 
 _TRAINING_CALLS = frozenset({"backward", "manual_backward"})
 _TYPE_TESTS = ("isinstance", "issubclass")
@@ -105,6 +106,20 @@ def _is_main_guard(test: ast.expr) -> bool:
     return is_equality and "__name__" in map(_dotted, ast.iter_child_nodes(test))
 
 
+def _lazy_calls(node: ast.If) -> Iterator[ast.expr]:
+    """The calls that set up what the test finds missing from an object."""
+    match node.test:
+        case ast.UnaryOp(ast.Not(), ast.Attribute() as state) | ast.Compare(
+            ast.Attribute() as state, [ast.Is()], [ast.Constant(None)]
+        ) if state.attr != "training":
+            for statement in node.body:
+                match statement:
+                    case ast.Expr(ast.Call(ast.Attribute(owner)) as call):
+                        yield from [call] * (_dotted(owner) == _dotted(state.value))
+                    case ast.Assign([target], call) if _dotted(target) == _dotted(state):
+                        yield call
+
+
 class _Builder:
     """Finds the definitions of a module."""
 
@@ -171,6 +186,7 @@ class _Walk:
         self._globals: set[str] = set()
         self._optional: set[str] = set()  # parameters that default to `None`
         self._training: set[ast.AST] = set()
+        self._lazy: set[ast.AST] = set()
         self._loops: tuple[ast.AST, ...] = ()
         self._pending: list[ast.AST | None] = []
         self._bodies: list[tuple[Iterable[ast.AST], tuple[ast.AST, ...]]] = []
@@ -245,7 +261,7 @@ class _Walk:
             self._features.add(f".{name}(True)")
         if name in _TRAINING_CALLS:
             self._training.update(self._loops[-1:])
-        self._refer(callee, flags | CALLED, passed_as)
+        self._refer(callee, flags | CALLED | UNTIL_SET * (node in self._lazy), passed_as)
 
     def _argument(self, node: ast.expr, passed_as: str) -> None:
         for one in node.elts if isinstance(node, ast.List | ast.Tuple) else (node,):
@@ -282,12 +298,20 @@ class _Walk:
             feature = string_feature(value) if isinstance(value, str) else number_feature(value)
             self._features.update(filter(None, [feature]))
 
+    def _branch(self, node: ast.If) -> None:
+        self._lazy.update(_lazy_calls(node))
+        self._pending += (node.test, *node.body, *node.orelse)
+
     def _loop(self, node: Any) -> None:
         self._features.add(LOOP)
         if isinstance(node, ast.For | ast.AsyncFor):
             once, repeated = [node.iter, *node.orelse], [node.target, *node.body]
-        else:
+        elif isinstance(node, ast.While):
             once, repeated = [], [*ast.iter_child_nodes(node)]
+        else:
+            first = node.generators[0]
+            others = (one for one in ast.iter_child_nodes(node) if one is not first)
+            once, repeated = [first.iter], [*others, first.target, *first.ifs]
         self._pending += once
         self._bodies.append((repeated, (*self._loops, node)))
 
@@ -340,6 +364,7 @@ _HANDLERS: dict[type, Callable[[_Walk, Any], object]] = {
     ast.Compare: _Walk._comparison,
     ast.Constant: _Walk._constant,
     ast.Expr: _Walk._statement,
+    ast.If: _Walk._branch,
     ast.arguments: _Walk._parameters,
     ast.AnnAssign: lambda walk, node: walk._pending.extend((node.target, node.value)),
     ast.Assign: lambda walk, node: walk._pending.extend((node.value, *node.targets)),

@@ -117,6 +117,23 @@ def test_reach_and_rate_in_an_application(indexed):
     assert index.reached(at("tools.py"), "augment").repeated_by.row == 6
 
 
+def test_a_caller_by_name_alone_is_a_guess_if_another_class_could_be_meant(indexed):
+    index = indexed(
+        {
+            "first.py": "class First:\n    def shared(self): aid()\n    def own(self): ...\ndef aid(): ...",
+            "second.py": "class Second:\n    def shared(self): ...\n    def distant(self): ...",
+            "net.py": """
+                from first import First
+                class Net:
+                    def forward(self, part):
+                        return part.shared(), part.own(), part.distant()
+            """,
+        }
+    )
+    places = [("first.py", "aid"), ("first.py", "First.own"), ("second.py", "Second.distant")]
+    assert [index.reached(at(file), name).guessed_name for file, name in places] == ["shared", "", "distant"]
+
+
 def test_a_library_reaches_what_is_public(indexed):
     core = "def offered(): _helper()\ndef _helper(): ...\ndef public(): ...\ndef _dead(): ..."
     index = indexed({"pkg/__init__.py": "from .core import offered", "pkg/core.py": core})

@@ -10,7 +10,7 @@ from gpulint.analysis.model.devices import OriginKind
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import Call, Value
+from gpulint.analysis.model.values import Call, Tensor, Value
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -60,6 +60,13 @@ def waits(operation: Operation) -> bool:
         return any(index.dtype == "bool" and not index.device.is_host for index in operation.inputs[1:])
     fetches = operation.target is not None and operation.target.is_host
     return fetches or operation.kind == "read" or (operation.row is not None and operation.row.waits)
+
+
+def uploads_a_list(operation: Operation) -> bool:
+    """`torch.tensor(values, device=gpu)` is a blocking copy too."""
+    call, result = operation.call, operation.result
+    is_placed = "device" in call.keywords and isinstance(result, Tensor) and result.device.is_accelerator
+    return call.name == "torch.tensor" and is_placed and not isinstance(call.get(0), Tensor)
 
 
 def _uploads_data(operation: Operation) -> bool:

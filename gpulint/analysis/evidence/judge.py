@@ -79,14 +79,14 @@ class Judge(Tracker):
         names = [sighting.entry.definition, *(site.holder.definition for site in holders)]
         steps = (one for name in names[1:] if name and (one := self._reach(name)).rate is Rate.STEP)
         reach = next(steps, None) or self._reach(names[0])
-        if not reach.is_shipped:
+        if not reach.is_shipped or all(self.vm.index.is_spare(self.vm.facts.path, one) for one in names):
             return Cost(Rate.UNREACHED, "no program or public function reaches it")
         if any(site.is_lazy_setup() for site in sighting.sites):
             return Cost(Rate.ONCE, "only until its result is stored")
         costs = self.vm.tracker(Costs)
         if loop := next((one for one in sighting.loops if one in costs.training_loops), None):
             return Cost(Rate.STEP, f"every training step, from {self._place(loop)}", beside)
-        if sighting.in_step:
+        if sighting.in_step and not reach.is_aside:
             return Cost(Rate.STEP, "every step of the module", beside)
         if reach.rate < Rate.STEP and (reach.is_aside or sighting.entry.node in costs.training_entries):
             return Cost(Rate.ONCE, "outside the training step", beside)
@@ -94,7 +94,10 @@ class Judge(Tracker):
             return Cost(Rate.LOOP, f"every pass of the loop at {self._place(sighting.loops[-1])}", beside)
         if caller := reach.repeated_by:
             how = "every step" if reach.rate is Rate.STEP else "in a loop"
-            return Cost(reach.rate, f"{how}, from {self._name(caller.symbol.path, caller.row)}", beside)
+            source = f"from {self._name(caller.symbol.path, caller.row)}"
+            if reach.guessed_name:
+                source = f"if a call of `.{reach.guessed_name}` leads here"
+            return Cost(reach.rate, f"{how}, {source}", beside)
         return Cost(reach.rate, "every call of this public function" * (reach.rate is Rate.API), beside)
 
     def wait_beside(self, site: Site, *, only_copies: bool = False) -> str:

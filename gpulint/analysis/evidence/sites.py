@@ -10,6 +10,8 @@ from gpulint.analysis.model.machine import Machine
 from gpulint.source.python import nodes, syntax
 from gpulint.source.text import Span
 
+_MANY_CALLS = 35  # among more than these, one small copy is lost
+
 
 class Site(NamedTuple):
     """A place, and the function that it is directly in."""
@@ -34,14 +36,28 @@ class Site(NamedTuple):
     def is_conditional(self) -> bool:
         return bool(self._arms())
 
+    def is_doubly_conditional(self) -> bool:
+        return len(self._arms()) > 1
+
     def accompanies(self, other: Site) -> bool:
         """Whether it runs whenever another place in the same function does, and as often."""
         return self._arms() <= other._arms() and self._loops() >= other._loops()
 
+    def _repeated_block(self) -> list[nodes.Statement]:
+        """The body of the innermost loop around it, or else of its function."""
+        loops = [node for node in self._around() if isinstance(node, nodes.For | nodes.While)]
+        return loops[-1].body if loops else self.holder.body
+
+    def is_in_loop(self) -> bool:
+        return bool(self._loops())
+
+    def is_in_long_block(self) -> bool:
+        return sum(isinstance(node, nodes.Call) for node in nodes.walk(self._repeated_block())) > _MANY_CALLS
+
     def precedes_a_loop(self) -> bool:
         return any(
             isinstance(node, nodes.For | nodes.While) and node.start > self.span.end
-            for node in _statements(self.holder.body)
+            for node in _statements(self._repeated_block())
         )
 
     def is_lazy_setup(self) -> bool:

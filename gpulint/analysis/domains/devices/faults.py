@@ -70,6 +70,8 @@ class TransferFilter:
             return "making it waits for the GPU on any device"
         if origin.span in self.read_by_host and mix.event.host.guards is None:
             return "the host reads it too"
+        if origin.span in self.filled and mix.event.is_copied_operand:
+            return "the host fills it"
         return "selecting by a mask waits on a GPU too" if mix.is_mask and not origin.random else ""
 
     def _is_remote(self, event: Misplaced) -> bool:

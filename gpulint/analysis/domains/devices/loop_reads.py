@@ -73,6 +73,8 @@ class LoopReads(Tracker):
             return
         if operation.written:
             self._written[operation.written.storage] = vm.steps
+        if costs.uploads_a_list(operation):
+            self._running[vm.loops[-1]].uploads = True
         if not operation.inputs or not operation.inputs[0].device.is_accelerator:
             return
         tensor, result, inner = operation.inputs[0], operation.result, vm.loops[-1]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 from gpulint.analysis.domains.devices.events import BareFactory, Misplaced, Outcome
 from gpulint.analysis.domains.devices.faults import Mix, TransferFilter
 from gpulint.analysis.domains.devices.host_paths import HostPaths
+from gpulint.analysis.evidence.costs import Costs
 from gpulint.analysis.evidence.judge import Judge
+from gpulint.analysis.evidence.sites import Site
 from gpulint.analysis.facts import Configured, OpenQuestion
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, Origin, OriginKind, SymbolKind, on_host
@@ -35,6 +38,8 @@ from gpulint.grades import Cost, Evidence, Grade, Rate, Threshold
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import CONFIGURATION_SUFFIXES, Span
+
+_FEW_ELEMENTS = 64
 
 
 class Mixing(Tracker):
@@ -273,10 +278,36 @@ class Mixing(Tracker):
         judge, event = self.vm.tracker(Judge), mix.event
         if event.outcome is Outcome.LEAVES or event.fills_host:
             return judge.cost(mix.seen)  # the result is left on the host, which no other wait makes up for
-        beside = self._filter.unavoidable_wait(mix) or "".join(map(judge.wait_beside, mix.seen.sites[:1]))
-        if not beside and not mix.repeated and mix.seen.sites and mix.seen.sites[0].precedes_a_loop():
-            beside = "a loop follows it"
-        return judge.cost(mix.seen, beside)
+        beside = self._filter.unavoidable_wait(mix)
+        for site in mix.seen.sites[:1]:
+            beside = beside or judge.wait_beside(site) or self._larger_work(mix, site)
+        cost = judge.cost(mix.seen, beside)
+        if cost.rate is Rate.API and any(site.is_conditional() for site in mix.seen.sites):
+            return cost._replace(when="some calls of this public function", beside=beside or "one copy")
+        return cost
+
+    def _larger_work(self, mix: Mix, site: Site) -> str:
+        """What leaves one copy a negligible share of the time."""
+        trains = not self.vm.tracker(Costs).training_loops.isdisjoint(mix.loops)
+        is_outermost = len(mix.loops) <= site.is_in_loop()
+        if is_outermost and not (mix.seen.in_step or trains) and site.precedes_a_loop():
+            return "a loop follows it"
+        if mix.event.outcome is not Outcome.MOVED:
+            return ""  # a move is written on purpose; an implicit copy is an oversight
+        if site.is_in_long_block():
+            return "one copy among many operations"
+        is_fixed = all(_has_literal_size(self.vm.enclosing(one.span)[-1]) for one in mix.event.host.origins)
+        if is_fixed and site.is_conditional():
+            return "a few numbers, on one branch only"
+        return "one copy, behind several tests" * (site.is_doubly_conditional() and not mix.loops)
+
+
+def _has_literal_size(factory: nodes.Node) -> bool:
+    """Whether its sizes are written out, and small."""
+    given = [one.value for one in getattr(factory, "arguments", ()) if one.keyword in ("", "size")]
+    sizes = [getattr(each, "value", None) for one in given for each in getattr(one, "items", [one])]
+    numbers = [one for one in sizes if isinstance(one, int)]
+    return bool(sizes) and numbers == sizes and math.prod(numbers) <= _FEW_ELEMENTS
 
 
 def _rank(event: Misplaced) -> tuple[int, ...]:

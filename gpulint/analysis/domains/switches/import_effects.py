@@ -15,7 +15,7 @@ from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import module_scope, resolver
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, External, LazyScope, Value, literal
-from gpulint.index import Role
+from gpulint.index import MAIN, TOP_LEVEL, Role, Symbol
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -93,6 +93,8 @@ class ImportEffects(Tracker):
         users = [file for file in index.importers(path) if index.role(file) is not Role.TEST]
         defines = any(isinstance(one, nodes.Function | nodes.Class) for one in vm.module.body)
         folder, name = os.path.split(path)
+        if users and all(map(self._is_launcher, users)):
+            return None
         if users:
             # A module of settings alone is imported by a program for just this effect.
             is_deliberate = not defines and name != "__init__.py" and not any(map(index.importers, users))
@@ -103,6 +105,15 @@ class ImportEffects(Tracker):
             return None  # it is there for the tests
         is_module = "__init__.py" in names and defines and index.role(path) is Role.LIBRARY
         return [] if is_module or name == "__init__.py" or "__all__" in vm.top_level.bindings else None
+
+    def _is_launcher(self, file: str) -> bool:
+        """Whether another file only starts this program under a second name."""
+        index, path = self.vm.index, self.vm.facts.path
+        if index.role(path) is not Role.PROGRAM or not index.effects_in(file).keys() <= {TOP_LEVEL, MAIN}:
+            return False
+        mains = {Symbol(file, MAIN), Symbol(path, MAIN)}
+        functions = (one.name for one in self.vm.module.body if isinstance(one, nodes.Function))
+        return any(mains <= {one.symbol for one in index.callers(path, name)} for name in functions)
 
     def _import_in(self, file: str) -> Span | None:
         scope, files = module_scope(self.vm, file), resolver(self.vm, file).files
