@@ -74,11 +74,8 @@ def _admitted(run: Run, access: Access, product: Product, forward: Span | None) 
     if not product.is_certain:
         return None
     if _starts_a_row(access, product) and product.factor.kind != "loop" and not is_table:
-        for other in run.accesses:
-            for wide in sorted(other.address.wide, key=lambda one: one.span):
-                is_alike = wide.factor == product.factor and other.address.lanes == access.address.lanes
-                if is_alike and _starts_a_row(other, wide) and _has_same_step(wide, product):
-                    return "twin", wide.span, None
+        if twin := min(filter(None, (_twin(one, access, product) for one in run.accesses)), default=None):
+            return "twin", twin, None
         if forward and product.factor.kind == "program":
             return "forward", forward, None
     is_open = product.factor.kind == "loaded" and not (product.step and product.step.value)
@@ -89,6 +86,17 @@ def _starts_a_row(access: Access, product: Product) -> bool:
     """Other lanes run along the row, so it is no table with a number or two for each."""
     is_open = product.step is not None and product.step.value is None
     return is_open and not product.is_block and bool(access.address.lanes - product.lanes)
+
+
+def _twin(other: Access, access: Access, product: Product) -> Span | None:
+    """Where another address has the same offset in 64 bits, and no further factor that makes it larger."""
+    wide, narrow = other.address.wide, access.address.products
+    if other.address.lanes != access.address.lanes or not all(
+        any(_has_same_step(one, each) for each in narrow) for one in wide
+    ):
+        return None
+    rows = (one for one in wide if one.factor == product.factor and _starts_a_row(other, one))
+    return min((one.span for one in rows if _has_same_step(one, product)), default=None)
 
 
 def _has_same_step(first: Product, second: Product) -> bool:
