@@ -269,6 +269,9 @@ class _Walk:
                 self._call(one, 0, passed_as)
             elif type(one) is ast.Name or type(one) is ast.Attribute:
                 self._refer(one, 0, passed_as)
+            elif type(one) is ast.Lambda and type(one.body) is ast.Call:
+                self._call(one.body, 0, passed_as)
+                self._pending.append(one.args)
             else:
                 self._pending.append(one)
 
@@ -330,7 +333,8 @@ class _Walk:
             *zip(node.kwonlyargs, node.kw_defaults, strict=True),
         )
         for parameter, default in pairs:
-            self._pending.append(default)
+            if default:
+                self._argument(default, parameter.arg)
             if isinstance(default, ast.Constant) and default.value is None:
                 self._optional.add(parameter.arg)
 

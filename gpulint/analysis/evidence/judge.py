@@ -38,9 +38,9 @@ class Judge(Tracker):
     def sighting(self, span: Span) -> Sighting:
         vm = self.vm
         loops = tuple(loop.span for loop in vm.loops if not _is_short(loop.node))
-        return Sighting(
-            vm.tracker(Parameters).entry, sites_of(vm, span), vm.frame.in_step, vm.frame.in_setup, loops
-        )
+        entry = vm.tracker(Parameters).entry
+        in_setup = vm.frame.in_setup or (entry.node is not None and entry.node.name == "__init__")
+        return Sighting(entry, sites_of(vm, span), vm.frame.in_step, in_setup, loops)
 
     def strength(self, device: Device) -> int:
         """`Device.strength`, corrected by all that the project shows; 0 for what stays on the host."""
@@ -67,6 +67,24 @@ class Judge(Tracker):
         elif strength == SymbolKind.INPUT:
             is_contract = is_contract and not self.vm.tracker(Parameters).is_unused_option(symbol)
         return Grade(Evidence.CONTRACT if is_contract else Evidence.LATENT, _assumption(symbol))
+
+    def doubts(self, device: Device, seen: Sighting, *, adapts: bool) -> bool:
+        """Whether a device that is only assumed is too often the host for an error to rest on it."""
+        symbol, parameters, entry = device.symbol, self.vm.tracker(Parameters), seen.entry
+        if symbol is None:
+            return False
+        if parameters.is_meant_for_host(symbol) and entry.node not in parameters.stateful:
+            return True
+        if seen.in_step or seen.in_setup:
+            return not seen.in_step and not device.is_given
+        is_far = len(seen.sites) > 1 and symbol.kind is SymbolKind.ARGUMENT and not adapts
+        return (is_far and symbol in parameters.holders) or not self.is_shipped(entry)
+
+    def is_shipped(self, entry: Entry) -> bool:
+        return self._reach(entry.definition).is_shipped
+
+    def is_run_by_a_step(self, seen: Sighting) -> bool:
+        return seen.in_step or self._reach(seen.entry.definition).rate is Rate.STEP
 
     def grade_of_device(self, device: Device) -> Grade:
         """For work whose fault shows on any GPU, and whose device is at least one that the code chose."""

@@ -10,7 +10,19 @@ from gpulint.analysis.model.devices import DeviceKind, DeviceSymbol, SymbolKind
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
-from gpulint.analysis.model.values import Call, Function, Instance, Opaque, Partial, Tensor, Value, leaves
+from gpulint.analysis.model.values import (
+    Call,
+    External,
+    Function,
+    Instance,
+    Opaque,
+    Partial,
+    Scalar,
+    Tensor,
+    Value,
+    leaves,
+    literal,
+)
 from gpulint.analysis.torch import modules
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
@@ -21,6 +33,14 @@ _DEEPEST_SETUP = 3  # helpers below a constructor
 
 def is_private(function: nodes.Function) -> bool:
     return function.name[0] == "_" and not function.name.endswith("__")
+
+
+def _is_host_library(name: str) -> bool:
+    return name in knowledge.names("libraries", "host_readers", "libraries")
+
+
+def _is_text(value: Value) -> bool:
+    return isinstance(literal(value), str) or (isinstance(value, Scalar) and value.kind == "text")
 
 
 class Usage(NamedTuple):
@@ -37,6 +57,9 @@ class Parameters(Tracker):
         super().__init__(vm)
         self.entry = Entry(None)
         self.read_on_host: set[DeviceSymbol] = set()  # those that reach NumPy or the like
+        self._given_to_host_code: set[DeviceSymbol] = set()  # also by a helper, or to any host library
+        self.holders: set[DeviceSymbol] = set()  # of objects and dictionaries, whose parts may be anywhere
+        self.stateful: set[nodes.Function | None] = set()  # entries whose object has layers or parameters
         self._combined: set[DeviceSymbol] = set()
         self._asked_for_device: defaultdict[nodes.Function, set[DeviceSymbol]] = defaultdict(set)
         self._host_side: set[nodes.Function] = set()
@@ -67,6 +90,14 @@ class Parameters(Tracker):
         if asked and self.is_unused_option(symbol):
             return None  # the function takes its device from elsewhere
         return SymbolKind.CHOSEN if asked else SymbolKind.ARGUMENT
+
+    def is_meant_for_host(self, symbol: DeviceSymbol) -> bool:
+        """Whether a parameter goes to host code; or another does, in a function that minds no device."""
+        function, given = symbol.function, self._given_to_host_code
+        if function is None or symbol in given:
+            return function is not None
+        is_plain = symbol.kind is SymbolKind.ARGUMENT and not self._asked_for_device[function]
+        return is_plain and any(one.function is function for one in given)
 
     def is_unused_option(self, symbol: DeviceSymbol) -> bool:
         """Whether a later, optional parameter is never asked for its device, and meets no other."""
@@ -110,18 +141,40 @@ class Parameters(Tracker):
 
     def entry_started(self, entry: Entry) -> None:
         self.entry = entry
+        held = entry.instance.attributes.values() if entry.instance else ()
+        if any(
+            (isinstance(one, Instance) and one.is_module) or (isinstance(one, Tensor) and one.registered)
+            for one in held
+        ):
+            self.stateful.add(entry.node)
 
     def operated(self, operation: Operation) -> None:
         if operation.kind == "layer" or (len(operation.inputs) > 1 and operation.kind == "compute"):
             symbols = {tensor.device.symbol for tensor in operation.inputs if tensor.device.symbol}
             if len(symbols) > 1 or operation.kind == "layer":
                 self._combined |= symbols
+        elif operation.kind == "read" and not operation.call.name.endswith("__") and not self.vm.guards:
+            self._give_to_host_code([*operation.inputs])
+
+    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
+        owner = operands[0] if operator == "[]" else None
+        if isinstance(owner, External) and _is_host_library(owner.name):
+            self._give_to_host_code(leaves(operands[1]))
+        elif isinstance(owner, Opaque) and owner.device.symbol and _is_text(operands[1]):
+            self.holders.add(owner.device.symbol)
+        return result
+
+    def _give_to_host_code(self, values: list[Value]) -> None:
+        # An attribute of a value of unknown type may well be its shape.
+        given = (one for one in values if isinstance(one, Tensor) or (type(one) is Opaque and not one.owner))
+        self._given_to_host_code.update(one.device.symbol for one in given if one.device.symbol)
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
-        if name in ("device", "is_cuda") and isinstance(owner, (Tensor, Opaque)):
-            symbol = owner.device.symbol
-            if symbol and symbol.function:
+        if isinstance(owner, (Tensor, Opaque)) and (symbol := owner.device.symbol) and symbol.function:
+            if name in ("device", "is_cuda"):
                 self._asked_for_device[symbol.function].add(symbol)
+            elif not knowledge.is_tensor_attribute(name):
+                self.holders.add(symbol)
         return result
 
     def function_entered(self, function: Function, call: Call) -> None:
@@ -141,6 +194,8 @@ class Parameters(Tracker):
         return result
 
     def escaped(self, call: Call) -> None:
+        if _is_host_library(call.name):
+            self._give_to_host_code(call.values())
         keywords = knowledge.names("libraries", "host_callbacks", "keywords")
         callbacks = [value for name, value in call.keywords.items() if name in keywords]
         if call.name in knowledge.names("libraries", "host_callbacks", "calls"):

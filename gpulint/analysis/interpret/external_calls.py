@@ -214,7 +214,7 @@ def guess(vm: Machine, callee: Value, call: Call) -> Value:
             device, likely_tensor=is_layer or (vm.frame.in_step and call.name == ".__call__"), is_guess=True
         )
     if isinstance(callee, Opaque) and _was_placed(callee):
-        return Opaque(callee.device)
+        return Opaque(callee.device, is_guess=True)
     return Opaque(accelerator_among(given) if vm.frame.in_step and not tensors else UNKNOWN_DEVICE)
 
 

@@ -71,6 +71,7 @@ class Origin:
     via: tuple[Span, ...] = ()
     built_by: Span | None = None  # the outermost constructor call that it was made under
     for_data: frozenset[str] = frozenset()  # the tests that lead to it, if all are about the data
+    is_parameter: bool = False  # it was wrapped in one, to be moved by whatever holds it
     omitted_device: bool = False  # `span` is a call of a helper that takes a device, and was given none
 
 

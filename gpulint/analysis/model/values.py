@@ -61,7 +61,7 @@ class Opaque(Value):
     owner: tuple[Value, str] | None = None  # of which it is an attribute, and its name there
     tensor: Tensor | None = None  # itself, once it has been shown to be a tensor
     is_guess: bool = False  # the result of a call that was not followed
-    has_dtype: bool = False  # one of torch's: it is a tensor or a module, and modules are not computed with
+    has_dtype: bool = False  # or was moved: it is a tensor or a module, and modules are not computed with
 
 
 UNKNOWN = Value()

@@ -46,7 +46,8 @@ def _index_tensors(vm: Machine, index: Value, node: nodes.Node) -> list[Tensor]:
 def index(vm: Machine, owner: Tensor, index: Value, node: nodes.Node) -> Value:
     span, tensors = vm.span(node), _index_tensors(vm, index, node)
     device = owner.device
-    if device.is_host and any(tensor.device.is_accelerator and tensor.rank is not None for tensor in tensors):
+    fails = device.is_host and any(one.device.is_accelerator and one.rank is not None for one in tensors)
+    if fails and not device.fetched:
         device = max((tensor.device for tensor in tensors), key=lambda one: one.strength)  # once it is mended
     result = Tensor(device, vm.storage(span) if tensors else owner.storage, _rank(owner, index), owner.dtype)
     call = Call(span, [owner, index], node=node, name=METHOD + "__getitem__")

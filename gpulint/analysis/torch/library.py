@@ -174,7 +174,10 @@ def _set_default_type(vm: Machine, call: Call) -> Value:
 
 
 def _parameter(vm: Machine, call: Call) -> Value:
-    return modules.registered(as_tensor(vm, call.get(0, "data") or UNKNOWN, call.span))
+    tensor = modules.registered(as_tensor(vm, call.get(0, "data") or UNKNOWN, call.span))
+    if origins := tuple(replace(one, is_parameter=True) for one in tensor.device.origins):
+        tensor.device = replace(tensor.device, origins=origins)
+    return tensor
 
 
 def _checkpoint(vm: Machine, call: Call) -> Value:

@@ -265,6 +265,10 @@ def lose_track(vm: Machine, instance: Instance) -> None:
     for module in [instance] if instance.is_module else held:
         if module.is_module and device_of(module).is_host:
             place(vm, module, UNKNOWN_DEVICE, DType(None))
+    if not instance.is_module and _may_be_module(instance):
+        for name, value in list(instance.attributes.items()):
+            if isinstance(value, Tensor) and value.registered:
+                vm.store.write(instance.attributes, name, _with_host(value, lambda _: UNKNOWN_DEVICE))
 
 
 def follow_members(vm: Machine, module: Instance) -> None:

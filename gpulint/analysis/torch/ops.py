@@ -107,7 +107,9 @@ def result_device(inputs: list[Tensor], others: list[Value]) -> Device:
         (tensor.device for tensor in inputs), key=lambda device: device.strength, default=UNKNOWN_DEVICE
     )
     if best.is_accelerator:
-        return best
+        # It fails beside a tensor that was brought back, and may be mended by moving either of them.
+        fetched = (one for one in inputs if one.device.fetched and one.device.guards is None)
+        return UNKNOWN_DEVICE if any(one.has_dimensions for one in fetched) else best
     hosts = [tensor for tensor in inputs if tensor.device.is_host]
     decisive = [tensor for tensor in hosts if tensor.rank != 0] or hosts
     if hosts and len(hosts) == len(inputs) and (not others or any(tensor.has_dimensions for tensor in hosts)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpulint.analysis.model.values import SOME, Call, Sequence, Tensor, Value, literal
+from gpulint.analysis.model.values import SOME, Call, DType, Sequence, Tensor, Value, literal
 from gpulint.analysis.torch import arguments
 from gpulint.knowledge.torch import OperationRow
 
@@ -17,6 +17,8 @@ def of_result(call: Call, row: OperationRow, inputs: list[Tensor], others: list[
         return SOME if any(ranks) or row.mixing == "strict" else None
     if row.rank == "kept":
         return SOME if first is None else first
+    if row.rank == "sizes" and isinstance(call.get(1, "dtype"), DType):
+        return first  # `view` reads the same memory as another type
     if row.rank == "sizes":
         return arguments.rank_of_sizes(call, 1)
     if row.rank == "grow":

@@ -125,4 +125,5 @@ def move_unknown(vm: Machine, receiver: Value, method: str, call: Call) -> Value
             [as_tensor(vm, receiver, call.span, proved=False), *call.arguments],
         )
         return move(vm, call)
-    return Opaque(destination(receiver.device, change), notes=receiver.notes)
+    is_placed = change.device is not None and change.device.is_accelerator
+    return Opaque(destination(receiver.device, change), has_dtype=is_placed, notes=receiver.notes)

@@ -154,12 +154,28 @@ def promoted(vm: Machine, value: Value, evidence: int, node: nodes.Expression) -
             return value  # the evidence may be about what the variable holds later
         if value.is_guess and not (value.tensor or value.likely_tensor or _is_told_from(vm, node)):
             return value  # or about what it held earlier
+        if value.is_guess and not (value.tensor or value.likely_tensor) and _may_be_array(vm, evidence):
+            return value
         if evidence & DEVICE_READ and value.device.is_open and value.tensor is None:
             value.device = chosen(vm, nodes.path_of(node), vm.span(node))
         return promoted(vm, as_tensor(vm, value, vm.span(node), bool(evidence & PROVED)), evidence, node)
     if value is UNKNOWN:
         return promoted(vm, Opaque(), evidence, node)
     return library_tensor(vm, value, evidence, vm.span(node)) or value
+
+
+def _may_be_array(vm: Machine, evidence: int) -> bool:
+    """A `.shape` says little in a function that has no word of torch."""
+    function = vm.frame.function
+    if function is None or vm.frame.in_step or evidence & DEVICE_READ:
+        return False
+    return not vm.uses(function.node, _words_of_torch())
+
+
+@cache
+def _words_of_torch() -> str:
+    methods = (*table("operations")["evidence"]["tensor"].split(), "to", "cuda", "cpu", "numpy")
+    return " .".join(("torch.*", *methods))
 
 
 def _is_told_from(vm: Machine, node: nodes.Expression) -> bool:

@@ -10,6 +10,7 @@ from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, DeviceValue, Opaque, Tensor, Value
 from gpulint.grades import PROVED, slight
 from gpulint.knowledge import table
+from gpulint.knowledge.torch import is_tensor_attribute
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -52,7 +53,12 @@ class DiscardedMoves(Tracker):
         return self.vm.memo(_all_in, function.node if function else self.vm.module)
 
     def _may_be_no_tensor(self, subject: nodes.Expression) -> bool:
-        """Whether the code has just asked what the value is, other than a tensor."""
+        """Whether the code uses the value as no tensor is used, or has just asked what else it is."""
+        name, function = nodes.path_of(subject), self.vm.frame.function
+        code = function.node if function and "." not in name else self.vm.module
+        paths = (path.rpartition(".") for path in code.paths)
+        if any(of == name and last[-1] != "=" and not is_tensor_attribute(last) for of, _, last in paths):
+            return True
         return any(
             holds
             and isinstance(test, nodes.Call)

@@ -88,6 +88,7 @@ class HostRead:
     operand: Span | None
     via: tuple[Span, ...]
     grade: Grade = PROVED
+    others: tuple[HostRead, ...] = ()  # later reads with the same cause
 
 
 class Waste(Enum):

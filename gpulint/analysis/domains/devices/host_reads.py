@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 from gpulint.analysis.domains.devices.events import HostRead
 from gpulint.analysis.domains.devices.host_paths import HostPaths
-from gpulint.analysis.evidence.judge import Judge
+from gpulint.analysis.evidence.judge import Judge, Sighting
 from gpulint.analysis.evidence.parameters import Parameters
 from gpulint.analysis.model.devices import Device, SymbolKind
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
-from gpulint.analysis.model.values import SOME, Call, Instance, Opaque, Tensor, Value, leaves
+from gpulint.analysis.model.values import SOME, Call, Function, Instance, Opaque, Tensor, Value, leaves
 from gpulint.analysis.torch import arrays
-from gpulint.grades import Evidence
+from gpulint.grades import Evidence, Grade
 from gpulint.knowledge import table
 from gpulint.knowledge.torch import METHOD
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
+
+_PLACING = '.device .cuda device= "cuda*'
+
+
+class _Candidate(NamedTuple):
+    event: HostRead
+    seen: Sighting
+    is_wrapper: bool
+    is_export: bool  # it only reads weights, as code does that saves or plots a model which was brought back
 
 
 class HostReads(Tracker):
@@ -26,21 +37,28 @@ class HostReads(Tracker):
 
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._candidates: list[tuple[HostRead, Entry, bool]] = []
+        self._candidates: list[_Candidate] = []
         self._entry_began = 0
-        self._has_state = False
+        self._has_read_weights = False
+        self._has_computed = False  # the entry has run a layer, moved a tensor or worked on its input
         self._host_arguments = table("libraries")["host_arguments"]
 
     def entry_started(self, entry: Entry) -> None:
         self._entry_began = self.vm.steps + 1
-        held = entry.instance.attributes.values() if entry.instance else ()
-        self._has_state = any(
-            (isinstance(one, Instance) and one.is_module) or (isinstance(one, Tensor) and one.registered)
-            for one in held
-        )
+        self._has_read_weights = self._has_computed = False
+
+    def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
+        is_of_layer = isinstance(owner, Instance) and bool(owner.layer) and not owner.of
+        if is_of_layer or any(isinstance(one, Tensor) and one.registered for one in (owner, result)):
+            self._has_read_weights = True
+        return result
+
+    def function_entered(self, function: Function, call: Call) -> None:
+        self._has_computed |= self.vm.frame.in_step
 
     def operated(self, operation: Operation) -> None:
         call = operation.call
+        self._has_computed = self._has_computed or _is_model_work(operation)
         if operation.kind == "read" and not call.name.endswith("__") and "force" not in call.keywords:
             for tensor in operation.inputs:
                 # A 0-dim tensor after the first argument may be a size, which is read as a plain number.
@@ -94,27 +112,54 @@ class HostReads(Tracker):
         is_excused = self.vm.tracker(HostPaths).expects_failure
         if (is_computed_here or not needs_more) and not is_excused(call.span, "TypeError"):
             # With nothing to move and no word of gradients, a module is often a wrapper around host code.
-            is_model_code = self._has_state or (
+            seen = self.vm.tracker(Judge).sighting(call.span)
+            is_model_code = seen.entry.node in self.vm.tracker(Parameters).stateful or (
                 function and self.vm.uses(function.node, ".detach .no_grad .device")
             )
             event = HostRead(call.span, call.name, device, _operand(call, value), self.vm.via())
             is_wrapper = device.strength == SymbolKind.INPUT and not is_model_code
-            self._candidates.append((event, self.vm.tracker(Parameters).entry, is_wrapper))
+            minds_devices = self._has_computed or (function and self.vm.uses(function.node, _PLACING))
+            is_state = self._has_read_weights and device.symbol is not None and not device.symbol.function
+            is_export = is_state and not minds_devices
+            self._candidates.append(_Candidate(event, seen, is_wrapper, is_export))
 
     def needs_inlining(self, function: nodes.Function) -> bool:
         return any(event.device.symbol is None for event, *_ in self._candidates)
 
     def finished(self) -> None:
-        judge, reported = self.vm.tracker(Judge), set()
-        for event, entry, is_wrapper in self._candidates:
-            strength = judge.strength(event.device)
-            if event.span.path != self.vm.facts.path and strength <= SymbolKind.MODULE:
-                continue  # shared helpers tell arrays from tensors in ways that are easy to miss
-            is_placed = strength >= SymbolKind.INPUT or event.device.is_given
-            if event.span not in reported and is_placed and (grade := judge.grade(event.device, entry)):
+        graded = [(one, grade) for one in self._candidates if (grade := self._grade(one))]
+        graded.sort(key=lambda pair: (-pair[1].evidence, pair[0].event.span))
+        reported: set[Span] = set()
+        causes: defaultdict[object, list[HostRead]] = defaultdict(list)
+        for (event, seen, *_), grade in graded:
+            if event.span not in reported:
                 reported.add(event.span)
-                grade = grade._replace(evidence=Evidence.LATENT) if is_wrapper else grade
-                self.vm.facts.add(replace(event, grade=grade))
+                # What one function reads from one assumed device stands or falls together.
+                is_shared = event.device.symbol and seen.sites
+                cause = (seen.sites[0].holder, event.device.symbol, grade) if is_shared else event.span
+                causes[cause].append(replace(event, grade=grade))
+        for first, *others in causes.values():
+            self.vm.facts.add(replace(first, others=tuple(others)))
+
+    def _grade(self, candidate: _Candidate) -> Grade | None:
+        event, seen, is_wrapper, is_export = candidate
+        judge = self.vm.tracker(Judge)
+        strength = judge.strength(event.device)
+        if event.span.path != self.vm.facts.path and strength <= SymbolKind.MODULE:
+            return None  # shared helpers tell arrays from tensors in ways that are easy to miss
+        is_placed = strength >= SymbolKind.INPUT or event.device.is_given
+        grade = judge.grade(event.device, seen.entry) if is_placed else None
+        if grade is None or grade.evidence is not Evidence.CONTRACT:
+            return grade
+        is_unused = not seen.in_step and not judge.is_shipped(seen.entry)
+        is_doubtful = is_wrapper or is_unused or (is_export and not judge.is_run_by_a_step(seen))
+        return grade._replace(evidence=Evidence.LATENT) if is_doubtful else grade
+
+
+def _is_model_work(operation: Operation) -> bool:
+    is_moved = operation.target is not None and operation.target.is_accelerator
+    symbols = (one.device.symbol for one in operation.inputs)
+    return operation.kind == "layer" or is_moved or any(one and one.function for one in symbols)
 
 
 def _operand(call: Call, value: Value) -> Span | None:

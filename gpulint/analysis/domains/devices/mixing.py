@@ -211,7 +211,7 @@ class Mixing(Tracker):
         ):
             spellings = _operand_span(call, tensor), _destination_span(call), arguments.device_in_reach(vm)
             event = Misplaced(outcome, host, other, call.span, call.name, vm.via(), *spellings)
-            is_state = tensor is not None and tensor.registered
+            is_state = (tensor is not None and tensor.registered) or event.origin.is_parameter
             is_flags = tensor is not None and tensor.dtype == "bool" and tensor.rank == 1
             seen = vm.tracker(Judge).sighting(call.span)._replace(in_step=in_step)
             self._mixes[key] = Mix(
@@ -272,7 +272,13 @@ class Mixing(Tracker):
             event.origin.span in self._conversions or any(site.is_conditional() for site in elsewhere)
         ):
             grade = grade._replace(evidence=Evidence.LATENT)
-        return grade if event.outcome is Outcome.RAISES else grade._replace(cost=self._cost(mix))
+        if event.outcome is not Outcome.RAISES:
+            return grade._replace(cost=self._cost(mix))
+        if grade.evidence is Evidence.CONTRACT and (
+            judge.doubts(event.other, mix.seen, adapts=event.origin.mirrors) or _is_staging(mix, strength)
+        ):
+            return grade._replace(evidence=Evidence.LATENT)
+        return grade
 
     def _cost(self, mix: Mix) -> Cost:
         judge, event = self.vm.tracker(Judge), mix.event
@@ -308,6 +314,13 @@ def _has_literal_size(factory: nodes.Node) -> bool:
     sizes = [getattr(each, "value", None) for one in given for each in getattr(one, "items", [one])]
     numbers = [one for one in sizes if isinstance(one, int)]
     return bool(sizes) and numbers == sizes and math.prod(numbers) <= _FEW_ELEMENTS
+
+
+def _is_staging(mix: Mix, strength: int) -> bool:
+    """A buffer that a plain object keeps on the host, which meets a value that nothing was seen to move."""
+    event = mix.event
+    is_kept = event.origin.in_setup and not event.host.stored_as and len(mix.seen.sites) > 1
+    return is_kept and not mix.seen.in_step and strength <= SymbolKind.CHOSEN and not event.other.is_given
 
 
 def _rank(event: Misplaced) -> tuple[int, ...]:
