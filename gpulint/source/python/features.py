@@ -9,8 +9,8 @@
 | `<loop>` | a loop or a comprehension |
 
 The index also has `.name;` for a method whose result is dropped, and `.name(True)` for a call whose last
-positional argument is `True`. A number far from 1 is `<hundreds>` or, out of float16's range, `<extreme>`.
-It knows another library's name in full, such as `torch.cuda.Stream`.
+positional argument is `True`. A number far from 1 is `<hundreds>` or, well out of float16's range,
+`<extreme>`. It knows another library's name in full, such as `torch.cuda.Stream`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def string_feature(text: str) -> str:
 
 
 def number_feature(number: float) -> str:
-    return "<extreme>" if number > 65504 or 0 < number < 3e-8 else "<hundreds>" if number >= 255 else ""
+    return "<extreme>" if number >= 1e5 or 0 < number < 3e-8 else "<hundreds>" if number >= 255 else ""
 
 
 def keyword_features(keyword: str, value: object) -> tuple[str, ...]:
