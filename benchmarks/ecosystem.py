@@ -1,6 +1,7 @@
 """Checks pinned packages and prints the findings added and removed since the stored run.
 
-Run it as `make ecosystem`. The stored run holds places and labels only, never the packages' code.
+Run it as `make ecosystem`, before a change and after. The first run is stored in `build/ecosystem.tsv`,
+whose last column takes your labels: fault, harmless or wrong.
 """
 
 import argparse
@@ -19,7 +20,7 @@ else:
     import tomli as tomllib
 
 HERE = Path(__file__).parent
-STORED = HERE / "ecosystem.tsv"
+STORED = HERE.parent / "build" / "ecosystem.tsv"
 LABELS = ("fault", "harmless", "wrong")
 
 
@@ -47,6 +48,7 @@ def stored_run() -> dict[Place, str]:
 
 
 def store(labels: dict[Place, str]) -> None:
+    STORED.parent.mkdir(exist_ok=True)
     with STORED.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow([*Place._fields, "label"])
@@ -111,7 +113,7 @@ def main() -> None:
             print(f"+ {place} {now[place]}" if place in now else f"- {place} {before[place]}")
         added, removed = len(now.keys() - before.keys()), len(before.keys() - now.keys())
         print(f"{len(now)} findings: {added} added, {removed} removed")
-        if options.update:
+        if options.update or not before:
             others = {place: label for place, label in stored.items() if place not in before}
             store(others | {place: before.get(place, "") for place in now})
 
