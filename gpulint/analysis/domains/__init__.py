@@ -107,21 +107,22 @@ def _kernels(entry: Set[str], file: Set[str]) -> bool:
 # Hooks run in this order.
 FAMILIES = (
     Family("sizes", lambda entry, file: False),
+    Family("launches", lambda entry, file: False),
     # Before `custom_ops`, which takes a launch for itself.
-    Family("kernels", _kernels, ("sizes",)),
-    Family("custom_ops", _ordering, ("ordering",)),
+    Family("kernels", _kernels, ("sizes", "launches")),
+    Family("custom_ops", _ordering, ("ordering", "launches")),
     Family("devices", _devices),
     Family("environment", _environment),
     Family("forks", _forks, ("environment",)),
     Family("ranks", _ranks),
-    Family("gpus", _gpus, ("ranks",)),
+    Family("gpus", _gpus, ("ranks", "launches")),
     Family("graphs", _graphs),
     Family("memory.offsets", lambda entry, file: "offsets" in file),
     Family("ordering", _ordering),
-    Family("precision", _precision, ("switches",)),
-    Family("shapes", _shapes, ("switches", "precision")),
+    Family("precision", _precision, ("switches", "launches")),
+    Family("shapes", _shapes, ("switches", "precision", "launches")),
     Family("switches", _switches),
     Family("by_name", _runs_under_switches, ("switches",)),
     Family("half", _half, ("sizes",)),  # after `by_name`, which answers `getattr` on a module
-    Family("memory.unwritten", _unwritten),
+    Family("memory.unwritten", _unwritten, ("launches",)),
 )

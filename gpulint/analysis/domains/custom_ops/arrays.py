@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gpulint.analysis.domains.custom_ops import kernels
 from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
+from gpulint.analysis.domains.launches.trackers import Launch
 from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, known_buffer
 from gpulint.analysis.domains.ordering.events import CustomOp
@@ -14,7 +15,6 @@ from gpulint.analysis.domains.ordering.streams import Stream, queue_of
 from gpulint.analysis.domains.ordering.syntax import is_in_place
 from gpulint.analysis.domains.ordering.timeline import MAIN, Queue
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import (
     Call,
     External,
@@ -49,9 +49,6 @@ class Cupy(HazardTracker):
     def queue(self) -> Queue:
         current: _CupyStream | None = self.cells.get(_CupyStream)
         return current.queue if current else MAIN
-
-    def entry_started(self, entry: Entry) -> None:
-        self._outer = []
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         is_null = name == "null" and isinstance(result, External) and result.name.startswith("cupy.cuda.")
@@ -147,9 +144,6 @@ def _is_array(value: Value) -> bool:
 class KernelLaunches(HazardTracker):
     """Launches of the form `kernel[grid](…)`."""
 
-    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
-        return kernels.configured(self.vm, operands, result) if operator == "[]" else result
-
     def called(self, call: Call, result: Value) -> Value:
         if call.name.startswith("numba.cuda."):
             name = call.last_name
@@ -157,15 +151,15 @@ class KernelLaunches(HazardTracker):
                 return noted(result, Stream(queue_of(call.get(0, "ptr"))))
             # Numba's own streams are implicitly ordered with stream 0.
             return noted(result, Stream(MAIN)) if name in ("stream", "default_stream") else result
-        launch = call.receiver.note(kernels.Launch) if call.receiver and call.name == ".__call__" else None
+        launch = call.receiver.note(Launch) if call.receiver and call.name == ".__call__" else None
         if launch:
             self._launch(launch, call)
         return result
 
-    def _launch(self, launch: kernels.Launch, call: Call) -> None:
+    def _launch(self, launch: Launch, call: Call) -> None:
         queue, stream = self.timeline.current.queue, "current"
         if launch.runtime == "Numba":
-            parts = launch.configuration.items.members if isinstance(launch.configuration, Sequence) else ()
+            parts = launch.grid.items.members if isinstance(launch.grid, Sequence) else ()
             is_default = len(parts) < 3 or literal(parts[2]) == 0
             queue, stream = (MAIN, "default") if is_default else (queue_of(parts[2]), "given")
         launching, reads, writes = self.vm.tracker(Launching), list[Buffer](), list[Buffer]()

@@ -6,24 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpulint.analysis.domains.launches.trackers import Launch
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.names import decorators_of
-from gpulint.analysis.model.values import Call, Constant, Fact, Function, Value, noted
+from gpulint.analysis.model.values import Call, Constant, Value
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
-_RUNTIMES = {"triton.jit": "Triton", "numba.cuda.jit": "Numba"}
 _MORE_THAN_ONE = "<more than one>"
 _ADDRESSING = ("make_block_ptr", "advance", "multiple_of", "max_contiguous", "to", "where", "cast")
-
-
-@dataclass(frozen=True, eq=False)
-class Launch(Fact):
-    """On `kernel[configuration]`."""
-
-    kernel: Function
-    runtime: str
-    configuration: Value
 
 
 @dataclass
@@ -36,19 +26,9 @@ class Use:
     skipped_at: Span | None = None  # a `return` for some data, before anything is stored
 
 
-def configured(vm: Machine, operands: tuple[Value, ...], result: Value) -> Value:
-    """The value of a subscript, noted as a launch if it is one."""
-    kernel = operands[0]
-    if isinstance(kernel, Function) and not result.note(Launch):
-        for name in _RUNTIMES.keys() & set(decorators_of(vm, kernel)):
-            return noted(result, Launch(kernel, _RUNTIMES[name], operands[1]))
-    return result
-
-
 def uses(vm: Machine, launch: Launch, call: Call, splits_freely: bool = False) -> Iterator[tuple[Value, Use]]:
     """With `splits_freely`, a keyword whose value is not known may be above 1, as a split reduction's is."""
-    node = launch.kernel.node
-    given = dict(zip((one.name for one in node.parameters), call.arguments, strict=False)) | call.keywords
+    node, given = launch.kernel.node, launch.arguments(call)
     constants = {name: value.value for name, value in given.items() if isinstance(value, Constant)}
     for name, value in call.keywords.items():
         if not isinstance(value, Constant) and splits_freely:

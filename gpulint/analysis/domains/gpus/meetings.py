@@ -8,19 +8,15 @@ from gpulint.analysis.domains.gpus.checkpoints import Checkpoints
 from gpulint.analysis.domains.gpus.choices import Choices, Gpu, Kind
 from gpulint.analysis.domains.gpus.events import WrongGpu
 from gpulint.analysis.domains.gpus.replicas import Replicas
-from gpulint.analysis.model.names import decorators_of
+from gpulint.analysis.domains.launches.trackers import triton_launch
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import Call, Fact, Function, Value, noted
+from gpulint.analysis.model.values import Call, Value
 from gpulint.grades import PROVED, Evidence, Grade, latent
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.text import Span
 
 _BLAME = (Kind.CURRENT, Kind.FIXED, Kind.INDEXED, Kind.RANK)  # the likelier to be the mistake, the earlier
-
-
-class _Kernel(Fact):
-    """On `kernel[grid]`."""
 
 
 class Meetings(Tracker):
@@ -39,14 +35,9 @@ class Meetings(Tracker):
                 self._report("meets", blamed.span, blamed, other, operation.call.span, grade)
                 return
 
-    def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
-        kernel = operands[0] if operator == "[]" else None
-        is_kernel = isinstance(kernel, Function) and "triton.jit" in decorators_of(self.vm, kernel)
-        return noted(result, _Kernel()) if is_kernel else result
-
     def intercept(self, callee: Value, call: Call) -> Value | None:
         """Triton launches on the current device, wherever its pointers are."""
-        if callee.notes and callee.note(_Kernel):
+        if triton_launch(callee):
             choices = self.vm.tracker(Choices)
             current = choices.selected or Gpu(Kind.CURRENT, call.span, frozenset())
             for gpu in filter(None, map(choices.gpu_of, call.values())):

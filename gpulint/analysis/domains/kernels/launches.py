@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpulint.analysis.domains.kernels.callers import may_round
@@ -11,18 +11,17 @@ from gpulint.analysis.domains.kernels.offsets import OTHER, Term, uniform
 from gpulint.analysis.domains.kernels.overflows import overflows, widened_row
 from gpulint.analysis.domains.kernels.overhangs import Checks, has_room, overhangs
 from gpulint.analysis.domains.kernels.reader import Reader, Run, width_of
+from gpulint.analysis.domains.launches.trackers import triton_launch
 from gpulint.analysis.domains.sizes.terms import Size, size_of
 from gpulint.analysis.domains.sizes.trackers import Sizes
-from gpulint.analysis.domains.switches.launches import BoundToGrid, Launches
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.kernel_events import INT32_LIMIT, NarrowOffset, UnguardedAccess
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
-from gpulint.analysis.model.tracker import Entry
+from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import (
     Call,
     Constant,
-    Fact,
     Function,
     Mapping,
     Opaque,
@@ -31,17 +30,11 @@ from gpulint.analysis.model.values import (
     Tensor,
     Value,
     leaves,
-    noted,
 )
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _MARGIN = 1 << 20  # that a guard may leave below the limit
-
-
-@dataclass(frozen=True)
-class _Grid(Fact):
-    value: Value
 
 
 class _Launch(NamedTuple):
@@ -50,7 +43,7 @@ class _Launch(NamedTuple):
     checks: Checks
 
 
-class KernelLaunches(Launches):
+class KernelLaunches(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self._entry, self._checks = "", Checks()
@@ -63,8 +56,7 @@ class KernelLaunches(Launches):
         if operator in ("%", "&"):
             self._check([size_of(operands[0])])
             self._checks = self._checks._replace(divisors=self._checks.divisors | {size_of(operands[1])})
-        result = super().computed(operator, operands, result, span)
-        return noted(result, _Grid(operands[1])) if operator == "[]" and result.note(BoundToGrid) else result
+        return result
 
     def decided(self, node: nodes.Expression, parts: tuple[Value, ...], result: Value) -> Value:
         if not isinstance(node, nodes.Comparison):
@@ -87,16 +79,16 @@ class KernelLaunches(Launches):
         self._checks = self._checks._replace(keys=self._checks.keys.union(keys, map(_whole, keys)))
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
-        launch, grid = self.launch(callee, call), callee.note(_Grid)
-        if launch is None or grid is None:
+        launch = triton_launch(callee)
+        if launch is None:
             return None
-        kernel, given = launch.kernel, dict(launch.arguments)
+        kernel, given = launch.kernel, launch.arguments(call)
         tuned = {one.name for one in kernel.node.parameters} - given.keys()
         given |= {name: Scalar() for name in sorted(tuned)}
         with self.vm.trial(Sizes):
             given |= {name: one for name, one in self._settings(kernel).items() if name in tuned}
             given |= self._heuristics(kernel, given, call)
-            axes = grid.value
+            axes = launch.grid
             if not isinstance(axes, Sequence):
                 axes = self.vm.call(axes, Call(call.span, [Mapping(dict(given))], node=call.node))
         is_exact = isinstance(axes, Sequence) and axes.items.exact

@@ -213,6 +213,8 @@ class Memory(Tracker):
         if converts or uploads or (call.name == "builtins.int" and not isinstance(source, Scalar)):
             return result
         buffer = known_buffer(source)
+        if buffer and self.is_tensor(source):
+            self.tensors.add(buffer.storage)
         return noted(result, buffer) if buffer else result
 
     def _method_of_unknown(self, receiver: Opaque, name: str, result: Opaque, call: Call) -> None:

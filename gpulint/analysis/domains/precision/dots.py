@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gpulint.analysis.domains.launches.trackers import triton_launch
 from gpulint.analysis.domains.precision.comparisons import Comparisons
 from gpulint.analysis.domains.precision.events import ImpreciseDot
 from gpulint.analysis.domains.precision.kernel_types import Dot, dots_in
-from gpulint.analysis.domains.switches.launches import Launches
 from gpulint.analysis.domains.switches.roots import Roots, Start, is_test
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
@@ -72,10 +72,9 @@ class Dots(Tracker):
             self.remember(_NotFloat32, _NotFloat32())
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
-        launch = self.vm.tracker(Launches).launch(callee, call)
-        if launch:
+        if launch := triton_launch(callee):
             self._launched.add(launch.kernel.node)
-            self._judge_all(launch.kernel, launch.arguments, call.span)
+            self._judge_all(launch.kernel, launch.arguments(call), call.span)
         return None
 
     def _judge_all(self, kernel: Function, arguments: dict[str, Value], launch: Span | None) -> None:

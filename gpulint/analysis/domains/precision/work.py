@@ -20,8 +20,6 @@ from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
     Call,
-    Constant,
-    DeviceValue,
     External,
     Mapping,
     Tensor,
@@ -30,7 +28,7 @@ from gpulint.analysis.model.values import (
     leaves,
     literal,
 )
-from gpulint.analysis.torch import arguments, modules
+from gpulint.analysis.torch import modules
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.project import Project
 from gpulint.source.python import nodes, syntax
@@ -57,7 +55,6 @@ class Tf32Ops(Tracker):
         self.seen: list[tuple[Start, Float32Op]] = []  # all that is in TF32
         self.in_force: set[Span | None] = set()  # the settings under which something has run
         self._autocast = [False]
-        self._loaded_onto = UNKNOWN_DEVICE  # by `torch.load`, which is then where data of unknown origin is
 
     def wants_detail(self) -> bool:
         return is_test(self.vm.tracker(Roots).start) or self.vm.tracker(Switches).sets_tf32
@@ -88,12 +85,6 @@ class Tf32Ops(Tracker):
                     )
                     self.seen.append((self.vm.tracker(Roots).start, work))
 
-    def called(self, call: Call, result: Value) -> Value:
-        place = call.get(1, "map_location") if call.name == "torch.load" else None
-        if place and (device := arguments.given_device(place, call)).is_accelerator:
-            self._loaded_onto = device if isinstance(place, Constant | DeviceValue) else self._loaded_onto
-        return result
-
     def operated(self, operation: Operation) -> None:
         result, data = operation.result, operation.call.get(0)
         if operation.kind == "create" and isinstance(result, Tensor) and result.dtype is None:
@@ -121,8 +112,6 @@ class Tf32Ops(Tracker):
             return None
         dtypes = [tensor.dtype for tensor in operation.inputs] + ([modules.dtype_of(layer)] if layer else [])
         device = accelerator_among([operation.result])
-        if all(tensor.device is UNKNOWN_DEVICE for tensor in operation.inputs) and not device.is_accelerator:
-            device = self._loaded_onto
         return self._work(call, name, switch, dtypes, device, layer is not None)
 
     def of_call(self, call: Call) -> Float32Op | None:

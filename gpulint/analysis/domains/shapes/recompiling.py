@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from gpulint.analysis.domains.launches.trackers import Launch, triton_launch
 from gpulint.analysis.domains.shapes.benchmarking import given_to
 from gpulint.analysis.domains.shapes.events import Cause, Recompiled, Source
 from gpulint.analysis.domains.shapes.notes import DynamicSize, nested, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
-from gpulint.analysis.domains.switches.launches import Launch, Launches
 from gpulint.analysis.domains.switches.networks import Network, Networks
 from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.domains.switches.roots import Roots, Start
@@ -100,7 +100,7 @@ class Recompiling(ShapeTracker):
     def intercept(self, callee: Value, call: Call) -> Value | None:
         if not self.steps.loops:
             return None
-        if launch := self.vm.tracker(Launches).launch(callee, call):
+        if launch := triton_launch(callee):
             self._launched(launch, call)
         if compiled := callee.note(Compiled) or (self.cells and self.cells.get(_identity(callee))):
             given = [("", value) for value in given_to(self.vm, call)]
@@ -132,10 +132,10 @@ class Recompiling(ShapeTracker):
                 self._report(compiled, call, source, name, shape is not None)
 
     def _launched(self, launch: Launch, call: Call) -> None:
-        kernel = launch.kernel
+        kernel, arguments = launch.kernel, launch.arguments(call)
         tuned = dict(self._keys(kernel))
         for parameter in kernel.node.parameters:
-            value, name = launch.arguments.get(parameter.name), parameter.name
+            value, name = arguments.get(parameter.name), parameter.name
             if not (source := value and _number_source(value)) or self._is_an_offset(source):
                 continue
             if name in tuned:

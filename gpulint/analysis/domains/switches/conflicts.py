@@ -16,9 +16,6 @@ from gpulint.source.text import Span
 class Conflicts(Tracker):
     _checked: SwitchStates | None = None
 
-    def entry_started(self, entry: Entry) -> None:
-        self._checked = None
-
     def operated(self, operation: Operation) -> None:
         if operation.kind == "layer" or "conv" in operation.call.name:
             self._check()

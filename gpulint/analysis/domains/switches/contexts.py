@@ -9,7 +9,6 @@ from gpulint.analysis.domains.switches.writes import Switches
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, Instance, Pending, Value
-from gpulint.source.text import Span
 
 
 class OpenContexts(Tracker):
@@ -36,13 +35,5 @@ class OpenContexts(Tracker):
         if call.name.endswith((".enter_context", ".enterContext")) and isinstance(
             manager, Pending | Instance
         ):
-            self.run_until_paused(lambda: self._pause_within(manager, call.span))
+            self.run_until_paused(lambda: self.vm.within(manager, call.span, self.pause))
         return result
-
-    def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
-        if name == "__enter__" and isinstance(owner, Pending):
-            self.run_until_paused(lambda: self._pause_within(owner, span))
-        return result
-
-    def _pause_within(self, manager: Value, span: Span) -> None:
-        self.vm.within(manager, span, self.pause)

@@ -6,7 +6,6 @@ from gpulint.analysis.domains.switches.contexts import OpenContexts
 from gpulint.analysis.domains.switches.fixtures import Fixtures
 from gpulint.analysis.domains.switches.import_effects import ImportEffects
 from gpulint.analysis.domains.switches.imports import Imports
-from gpulint.analysis.domains.switches.launches import Launches
 from gpulint.analysis.domains.switches.libraries import Libraries
 from gpulint.analysis.domains.switches.misuse import Misuse
 from gpulint.analysis.domains.switches.networks import Networks
@@ -18,4 +17,4 @@ from gpulint.analysis.domains.switches.writes import Switches
 _FOLLOWING = (Options, PathConditions, Switches, Libraries, Imports, Fixtures, OpenContexts, Runners)
 SETTING_TRACKERS = (*_FOLLOWING, Roots)  # enough to know the switches
 # `Roots` comes last, as it releases what the others have held back.
-TRACKERS = (*_FOLLOWING, Networks, Launches, Misuse, Conflicts, ImportEffects, Roots)
+TRACKERS = (*_FOLLOWING, Networks, Misuse, Conflicts, ImportEffects, Roots)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from gpulint.analysis.domains.custom_ops import kernels
+from gpulint.analysis.domains.launches.trackers import Launch
 from gpulint.analysis.domains.memory.unwritten.allocations import Allocation
 from gpulint.analysis.domains.memory.unwritten.coverage import Region, Selection, Write, Written
 from gpulint.analysis.domains.memory.unwritten.state import MOST_HELD, UnwrittenTracker
@@ -39,11 +40,14 @@ class UnwrittenEscapes(UnwrittenTracker):
         self._launches: dict[Call, list[tuple[Tensor, Span]]] = {}  # with the outputs that they skip rows of
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
-        if operator != "[]" or not self.memory.cells:
-            return result
-        if isinstance(operands[0], Sequence) and not operands[0].items.exact:
+        if (
+            operator == "[]"
+            and self.memory.cells
+            and isinstance(operands[0], Sequence)
+            and not operands[0].items.exact
+        ):
             self.memory.fill([result])  # one value stands for several allocations
-        return kernels.configured(self.vm, operands, result)
+        return result
 
     def iterated(self, source: Value, element: Value, span: Span) -> Value:
         if self.memory.cells and isinstance(source, Sequence) and len(source.items.members) > 1:
@@ -51,7 +55,7 @@ class UnwrittenEscapes(UnwrittenTracker):
         return element
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
-        launch = callee.note(kernels.Launch) if callee.notes else None
+        launch = callee.note(Launch) if callee.notes else None
         if launch and not call.spread and not self._has_hook(launch):
             for value, use in kernels.uses(self.vm, launch, call, self._ignores_split(call)):
                 if not isinstance(value, Tensor) or not self.memory.is_untouched(value):
@@ -67,7 +71,7 @@ class UnwrittenEscapes(UnwrittenTracker):
         made = (self.memory.allocations.get(one.storage) for one in call.values() if isinstance(one, Tensor))
         return all(one.guards <= self.vm.guards for one in made if one)
 
-    def _has_hook(self, launch: kernels.Launch) -> bool:
+    def _has_hook(self, launch: Launch) -> bool:
         """An autotuner's `pre_hook` may zero the outputs, and its configurations may come from anywhere."""
         return bool(self.vm.index.users(launch.kernel.scope.path, "pre_hook= .pre_hook"))
 
