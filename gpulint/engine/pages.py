@@ -37,6 +37,8 @@ def all_pages() -> dict[str, Page]:
     pages = {}
     for path in rules_folder().glob("*/*.md"):
         text = path.read_text(encoding="utf-8")
-        _, code, name = text.partition("\n")[0].split()
+        if not (title := re.match(r"# (GPU\d+) (\S+)\n", text)):
+            raise ValueError(f"{path} must begin with a title such as `# GPU109 the-name`")
+        code, name = title.groups()
         pages[code] = Page(code, name, path, text)
     return dict(sorted(pages.items()))

@@ -47,7 +47,6 @@ class Modules(Lasting):
     def __init__(self, project: Project, source_roots: tuple[str, ...]) -> None:
         self.project = project
         self.unlisted: set[str] = set()  # files that were read, but that a walk of the project does not find
-        self._source_roots = source_roots
         self._records: dict[str, Record] = {}
         self._features_by_file: dict[str, dict[str, frozenset[str]]] = {}
         self.resolve = cache(self._resolve)

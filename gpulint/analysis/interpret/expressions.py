@@ -163,6 +163,10 @@ def _comprehension(vm: Machine, node: nodes.Comprehension) -> Value:
             if False not in outcomes:
                 run_clause(index + 1)
         if members is None:
+            if loop.needs_second_pass and index == len(node.clauses) - 1:
+                loop.passes += 1
+                vm.notify("loop_entered", loop)
+                vm.evaluate(node.element)
             vm.notify("loop_left", loop)
             ended.append(vm.loops.pop())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from gpulint.analysis.domains.by_name.sections import Section, is_section, value_of
@@ -73,6 +74,8 @@ class Loading(Tracker):
 
     def _loaded(self, call: Call, given: Value) -> Value | None:
         vm, written = self.vm, _path_in(given)
+        if call.name.startswith("json.") and not (written or "").endswith(".json"):
+            return None  # most of what is read as JSON is data
         if written is None:
             is_chosen = vm.is_script_run and not call.name.endswith(".fromfile") and _is_a_file(given, call)
             files = candidates(vm, call.span) if is_chosen else []
@@ -85,6 +88,11 @@ class Loading(Tracker):
         if path is None:
             return None
         read = python_files.read if path.endswith(".py") else yaml_files.read
+        if path.endswith(".json"):  # which YAML includes
+            with suppress(ConfigurationError):
+                settings = read(vm.project, path)
+                return value_of(settings) if settings.keys else None
+            return None
         entry = attempted(vm, lambda: self._finished(call, read(vm.project, path)))
         return entry and value_of(entry)
 

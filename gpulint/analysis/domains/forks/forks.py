@@ -73,6 +73,7 @@ class Forks(Tracker):
         self._imports: list[tuple[nodes.Import, Span]] = []
         self._defaults: dict[str, Value] = {}  # of the command line's options
         self._spawns: set[Span] = set()  # calls whose children have `spawn` as their own default
+        self._handovers: set[Span] = set()  # calls that give work to a child, which the core runs in place
 
     def imported(self, statement: nodes.Import, span: Span) -> None:
         if span.path == self.vm.facts.path and not self.vm.frame.function:
@@ -94,6 +95,7 @@ class Forks(Tracker):
                 self._fork("pool's worker", call, self._job(initializer, call.get(2, "initargs"), call))
             return noted(result, _Pool(self._started()))
         elif maker and last == "start" and _is_multiprocessing(module) and module.endswith(".Process()"):
+            self._handovers.add(call.span)
             if target := maker.get(1, "target"):
                 self._fork("process", maker, self._job(target, maker.keywords.get("args"), maker))
         elif last in ("map", "filter") and call.arguments and _is_several(call.keywords.get("num_proc")):
@@ -147,6 +149,7 @@ class Forks(Tracker):
             self._fork("process", call, self._job(function, [Scalar(), *rest], call), PROVED)
 
     def _job(self, function: Value, given: Value | list[Value] | None, call: Call) -> Callable[[], object]:
+        self._handovers.add(call.span)
         known = given.items.members if isinstance(given, Sequence) and given.items.exact else given
         arguments = list(known) if isinstance(known, list | tuple) else []
         return lambda: self.vm.call(function, Call(call.span, arguments, node=call.node, open_keywords=True))
@@ -238,7 +241,11 @@ class Forks(Tracker):
 
     def _report(self, child: str, maker: Call, use: Use, grade: Grade, via: tuple[Span, ...]) -> None:
         reached = self._started()
-        is_own = reached is not None and (reached.span == use.span or maker.span in reached.via)
+        is_own = reached is not None and (
+            not self._handovers.isdisjoint(reached.via)
+            or maker.span in reached.via
+            or (reached.span == use.span and child.startswith("DataLoader"))
+        )
         reached = reached if reached and not is_own else self._started_by_imports()
         if reached:
             grade = grade if use.is_certain else latent("if the child takes that branch")

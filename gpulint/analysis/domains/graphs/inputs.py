@@ -223,9 +223,9 @@ class GraphInputs(Tracker):
             getattr(owner, "cells", None), literal(key)
         )
         if old is None and isinstance(owner, Mapping) and not isinstance(key, Constant):
-            # Whichever the key, it holds an input.
+            # Whichever the key, it holds an input. The latest graph stands for all.
             known = [one for at, one in owner.cells.items() if at is not OTHER_KEYS]
-            old = known[0] if known and all(_storage(one) in self._uses for one in known) else None
+            old = known[-1] if known and all(_storage(one) in self._uses for one in known) else None
         self._set((owner, literal(key)), old, value, span)
 
     def _set(self, slot: Hashable, old: Value | None, new: Value | None, span: Span) -> None:

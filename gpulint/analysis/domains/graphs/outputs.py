@@ -201,6 +201,7 @@ class GraphOutputs(Tracker):
             and not self._is_captured_in(output.graph, loops[-1])
         ):
             self.vm.store.write(owner.attributes, name, self._taken(value, span))
+            loops[-1].needs_second_pass = True
 
     def function_entered(self, function: Function, call: Call) -> None:
         self._entered_at[self.vm.frame] = self.vm.steps

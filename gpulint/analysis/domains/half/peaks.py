@@ -112,7 +112,11 @@ def counted(call: Call) -> Peak | None:
     bounds = [one for one in call.arguments if not isinstance(one, Sequence)]
     given = call.keywords.get("high") or call.keywords.get("end") or next(reversed(bounds[:2]), None)
     step = call.keywords.get("step") or next(iter(bounds[2:]), None)
-    is_whole = all((number_in(one) or 0) % 1 == 0 for one in bounds) and (not step or number_in(step) == 1)
+    is_whole = all((number_in(one) or 0) % 1 == 0 for one in bounds) and (
+        not step or number_in(step) in (1, -1)
+    )
+    if is_whole and number_in(step) == -1:
+        return Peak(number_in(bounds[0]), call.span, "counts")
     end = number_in(given)
     return Peak(end and end - 1, call.span, "counts") if is_whole else None
 
