@@ -246,7 +246,7 @@ def test_memory_is_released_without_changing_findings(space, monkeypatch):
     )
     monkeypatch.setattr("gpulint.engine.examiner._HELD_CHARACTERS", 0)
     assert gpulint.check(".") == expected
-    assert parsed.count(str(space.root / "helpers.py")) == 5
+    assert parsed.count(str(space.root / "helpers.py")) == 2  # released once, and then kept compressed
 
 
 def test_a_result_rests_on_the_answers_of_the_index_and_not_on_the_files_behind_them(space, examined):

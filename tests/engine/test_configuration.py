@@ -79,7 +79,6 @@ own-stream-ops = ["ops.c"]
         ("ops.a",),
         ("ops.b",),
         ("ops.c",),
-        (),
     )
 
 

@@ -13,6 +13,9 @@ from gpulint.knowledge import torch as knowledge
 
 
 def exists(name):
+    if name.endswith("*"):
+        owner, _, prefix = name[:-1].rpartition(".")
+        return any(one.startswith(prefix) for one in dir(pkgutil.resolve_name(owner)))
     try:
         pkgutil.resolve_name(name)
     except (AttributeError, ImportError):

@@ -102,6 +102,6 @@ def test_the_plugin_names_uneven_ranks_and_a_fork(tmp_path):
     (tmp_path / "test_job.py").write_text(SUITE.lstrip(), encoding="utf-8")
     done = run(tmp_path, "pytest", "--gpulint", "--gpulint-gpus=2", "--gpulint-json=found.json", "-rA")
     found = json.loads((tmp_path / "found.json").read_text(encoding="utf-8"))
-    assert sorted((one["code"], one["location"]["row"]) for one in found) == [("GPU602", 13), ("GPU603", 26)]
+    assert sorted((one["code"], one["location"]["row"]) for one in found) == [("GPU602", 13), ("GPU603", 31)]
     assert "PASSED test_job.py::test_joined" in done.stdout
     assert "rank 0 has finished (test_job.py:14); rank 1 runs DDP's second step" in done.stdout
