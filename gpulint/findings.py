@@ -70,7 +70,7 @@ class Finding:
     verification: Verification | None = None
     occurrences: int = 1  # how many copies of the fault it stands for
     callers: tuple[Place, ...] = ()  # those of `related` at which it can be silenced, by silencing them all
-    once_per_file: bool = False  # it is shown as one with its rule's other findings in the file
+    group: str = ""  # its rule's findings in the file that share one are shown as one
     evidence: str = "proved"  # or "contract" or "latent"
 
     def fails(self, *, strict: bool) -> bool:

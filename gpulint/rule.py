@@ -47,6 +47,7 @@ class Diagnostic:
     # The calls through which alone the fault arises, in any file; they are shown as related places. Comments
     # or baseline entries at all of them hide it, as one at `at` does. They do not count as `occurrences`.
     callers: tuple[Label, ...] = ()
+    group: str = ""  # faults that share one are shown as one finding, but are silenced one by one
 
 
 _ANY_CONTRACT = Threshold()

@@ -114,7 +114,7 @@ def _plain_finding(finding: Any) -> list[Any]:
         places,
         finding.occurrences,
         [every.index(at) for at in finding.callers if at in every],
-        finding.once_per_file,
+        finding.group,
         finding.evidence,
     ]
 

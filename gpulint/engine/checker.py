@@ -124,7 +124,7 @@ def _finding(diagnostic: Diagnostic, anchor: Label, rule: Rule, project: Project
         fix,
         occurrences=diagnostic.occurrences,
         callers=tuple(map(place, diagnostic.callers)),
-        once_per_file=rule.once_per_file,
+        group="file" if rule.once_per_file else diagnostic.group,
         evidence=diagnostic.grade.evidence.name.lower(),
     )
 

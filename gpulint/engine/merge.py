@@ -1,4 +1,4 @@
-"""Shows as one the findings of a rule that speaks once for a file.
+"""Shows as one the findings of a rule that speaks once for a file, or once for a cause.
 
 Comments and baselines act before this, so each hides only the faults that it was written for.
 """
@@ -14,7 +14,7 @@ from gpulint.findings import Finding, Fix, Severity, in_order
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     groups: dict[object, list[Finding]] = {}
     for number, finding in enumerate(findings):
-        key = (finding.code, finding.place.filename) if finding.once_per_file else number
+        key = (finding.code, finding.place.filename, finding.group) if finding.group else number
         groups.setdefault(key, []).append(finding)
     return in_order(_as_one(group) if len(group) > 1 else group[0] for group in groups.values())
 

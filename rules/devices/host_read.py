@@ -18,24 +18,15 @@ def host_read(facts: Facts) -> Iterator[Diagnostic]:
         placed_at = device.symbol.span if device.symbol else device.chosen_at
         reader, where = wording.operation(event.reader), wording.whereabouts(device)
         advice, rewrite = _remedy(facts, event)
-        related = [Label(placed_at, "its device comes from here")] if placed_at else []
-        for other in event.others:
-            related.append(Label(other.span, "given another"))
-            more = _remedy(facts, other)[1]
-            rewrite = (
-                rewrite
-                and more
-                and Rewrite(rewrite.replacements + more.replacements, rewrite.safe and more.safe)
-            )
         yield Diagnostic(
             f"{reader} needs a tensor on the CPU, and raises when this one is on a GPU",
             Label(event.span, f"given a tensor on {where}"),
-            tuple(related),
+            (Label(placed_at, "its device comes from here"),) if placed_at else (),
             advice,
             event.via,
             rewrite,
             grade=event.grade,
-            occurrences=1 + len(event.others),
+            group=event.cause,
         )
 
 

@@ -33,6 +33,16 @@ CALLS = {
     "a.py": CALLER,
     "b.py": CALLER,
 }
+READS = """\
+import torch
+
+
+class Scores(torch.nn.Linear):
+    def forward(self, x):
+        low = x.min(1).values.detach().numpy()
+        high = x.max(1).values.detach().numpy()
+        return low, high
+"""
 RELEASED = Path(__file__).with_name("released_baseline_of_places.json")
 
 
@@ -68,6 +78,20 @@ def test_a_baseline_hides_no_further_launch(space, is_rewritten):
     assert rows(space, "--baseline", "known.json") == [[11]]
     space.write({"a.cu": LAUNCHES.replace("  shift", "  shift<<<1, 1>>>(x);\n  shift")})
     assert rows(space, "--baseline", "known.json") == [[8, 9]] * is_rewritten  # the release kept no count
+
+
+def test_reads_from_one_assumed_device_are_one_finding_and_its_fix_mends_all(space):
+    space.write({"a.py": READS})
+    for _ in "fresh", "cached":
+        assert rows(space) == [[6, 5, 7]]
+    space.run("--fix", "--unsafe-fixes")
+    assert space.read("a.py").count(".cpu().numpy()") == 2
+
+
+@pytest.mark.parametrize(("names", "left"), [("low", [[7, 5]]), ("high", [[6, 5]]), ("low|high", [])])
+def test_a_comment_silences_its_own_read(space, names, left):
+    space.write({"a.py": re.sub(rf"((?:{names}) =.*)", r"\1  # gpulint: ignore[GPU106]", READS)})
+    assert rows(space) == left
 
 
 def test_the_real_rules_honour_what_was_silenced_at_callers(space):

@@ -88,7 +88,7 @@ class HostRead:
     operand: Span | None
     via: tuple[Span, ...]
     grade: Grade = PROVED
-    others: tuple[HostRead, ...] = ()  # later reads with the same cause
+    cause: str = ""  # the same for reads that stand or fall together
 
 
 class Waste(Enum):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -130,16 +129,15 @@ class HostReads(Tracker):
         graded = [(one, grade) for one in self._candidates if (grade := self._grade(one))]
         graded.sort(key=lambda pair: (-pair[1].evidence, pair[0].event.span))
         reported: set[Span] = set()
-        causes: defaultdict[object, list[HostRead]] = defaultdict(list)
+        causes: dict[object, str] = {}
         for (event, seen, *_), grade in graded:
             if event.span not in reported:
                 reported.add(event.span)
                 # What one function reads from one assumed device stands or falls together.
                 is_shared = event.device.symbol and seen.sites
                 cause = (seen.sites[0].holder, event.device.symbol, grade) if is_shared else event.span
-                causes[cause].append(replace(event, grade=grade))
-        for first, *others in causes.values():
-            self.vm.facts.add(replace(first, others=tuple(others)))
+                first = causes.setdefault(cause, f"{event.span.path}:{event.span.start}")
+                self.vm.facts.add(replace(event, grade=grade, cause=first))
 
     def _grade(self, candidate: _Candidate) -> Grade | None:
         event, seen, is_wrapper, is_export = candidate
