@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpulint.analysis.model import containers
 from gpulint.analysis.model.join import join_all
 from gpulint.analysis.model.machine import Machine
@@ -80,7 +82,9 @@ def unpacked(vm: Machine, value: Value, target: nodes.Display) -> list[Value]:
         end = len(members) - (count - star - 1)
         return [*members[:star], containers.new_sequence(vm, "list", members[star:end]), *members[end:]]
     member = containers.any_of(members)
-    return [sequence("list", [member], exact=False) if index == star else member for index in range(count)]
+    # Alike, but not the same: `source, target = sys.argv[1:]` names two files.
+    each = [replace(member) if isinstance(member, Scalar | External) else member for _ in range(count)]
+    return [sequence("list", [one], exact=False) if at == star else one for at, one in enumerate(each)]
 
 
 def _indexes_an_array(vm: Machine, index: Value) -> bool:

@@ -12,6 +12,7 @@ from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
+    UNKNOWN,
     Call,
     External,
     Fact,
@@ -106,8 +107,7 @@ class Checkpoints(Tracker):
     def finished(self) -> None:
         saves = self.vm.tracker(Saves).from_gpu
         for load in self._loads:
-            name = file_name(load.file)
-            named = [one for one in saves if one.file is load.file or (name and file_name(one.file) == name)]
+            named = [one for one in saves if _is_same_file(one.file, load.file)]
             alike = [one for one in saves if _is_read_as_written(load, one)]
             if named or alike:
                 grade = PROVED if named else Grade(Evidence.CONTRACT, "if the program saved it")
@@ -123,6 +123,12 @@ def _entry(owner: Value, key: Value | None, result: Value) -> Value:
         loaded.load.keys.add(literal(key))
         loaded = _Loaded(loaded.load, literal(key))
     return noted(result, loaded)
+
+
+def _is_same_file(first: Value | None, second: Value | None) -> bool:
+    if first is second:
+        return first is not None and first is not UNKNOWN
+    return file_name(first) == file_name(second) != ""
 
 
 def _is_read_as_written(load: _Load, save: Save) -> bool:

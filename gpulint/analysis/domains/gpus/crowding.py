@@ -37,6 +37,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _GROUP = "group"
+_SHELL_COMMENT = re.compile(r"(?<!\S)#(?!SBATCH\b).*")
 
 
 @dataclass(frozen=True)
@@ -205,7 +206,10 @@ class Crowding(Tracker):
         index, path, row = self.vm.index, self.vm.facts.path, table("ranks")["nodes"]
         programs = "|".join(re.escape(Path(one).stem) for one in index.entry_points(path))
         scripts = self.vm.project.mentioning(row["options"], *row["scripts"].split()).values()
-        is_launched = any(re.search(rf"\b({programs})\b", one) for one in scripts)
+        commands = (_SHELL_COMMENT.sub("", one) for one in scripts)
+        is_launched = bool(programs) and any(
+            re.search(row["options"], one) and re.search(rf"\b({programs})\b", one) for one in commands
+        )
         return is_launched or index.may_run_beside(path, row["signs"])
 
 
