@@ -25,6 +25,7 @@ from gpulint.analysis.model.values import (
     Sequence,
     Tensor,
     Value,
+    is_none,
     leaves,
     mapped,
     noted,
@@ -108,8 +109,11 @@ class GraphOutputs(Tracker):
             for one in leaves(operation.result)
             for tensor in operation.inputs
         )
+        reads = operation.kind != "create" and not is_view and not is_none(operation.result)
         for tensor in operation.inputs:
-            self._use(tensor, span, reads=operation.kind != "create" and not is_view)
+            self._use(tensor, span, reads=reads or operation.kind == "store")
+        if not capture and operation.written and operation.written.note(Output):
+            self._settle()  # it has values now
         for result in leaves(operation.result):
             if not isinstance(result, Tensor):
                 continue
