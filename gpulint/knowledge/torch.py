@@ -140,12 +140,12 @@ def canonical(name: str) -> str:
 
 
 @cache
-@cache
 def is_tensor_attribute(name: str) -> bool:
     is_listed = any(name in names("operations", "descriptions", group) for group in ("views", "attributes"))
     return is_listed or is_tensor_method(name)
 
 
+@cache
 def is_tensor_method(name: str) -> bool:
     listed = METHOD + name in operations() or METHOD + name.removesuffix("_") in operations()
     moves = name in table("factories")["casts"] or name in names("operations", "conversions", "methods")

@@ -52,7 +52,9 @@ def is_blank(name: str, call: Call, is_cast: bool) -> bool:
         )
         return is_masked or any(one.note(Blank) for one in given)
     if name in ("masked_fill", "where", "__setitem__", "fill"):
-        return literal(call.arguments[-1]) == 0 or any(one.note(Blank) for one in given[:1])
+        return any(literal(one) == 0 for one in call.arguments[-1:]) or any(
+            one.note(Blank) for one in given[:1]
+        )
     if name == "sub":
         return all(isinstance(one, Tensor) for one in given)
     return name in ("pad", "pad_sequence", "zero") or "zeros" in name
@@ -95,9 +97,8 @@ def _computed(name: str, call: Call, held: Peak | None) -> Peak | None:
         if is_in(name, "operations", "keeps_scale"):
             return held
         if name in ("square", "exp") and held.kind != "scaled":
-            return Peak(
-                held.value**2 if name == "square" else math.exp(min(held.value, 700)), held.span, "squares"
-            )
+            value = held.value * held.value if name == "square" else math.exp(min(held.value, 700))
+            return Peak(value, held.span, "squares")
     return _arithmetic(name, call) if len(call.arguments) == 2 else None
 
 
@@ -116,7 +117,7 @@ def counted(call: Call) -> Peak | None:
         not step or number_in(step) in (1, -1)
     )
     if is_whole and number_in(step) == -1:
-        return Peak(number_in(bounds[0]), call.span, "counts")
+        return Peak(number_in(call.get(0, "start")), call.span, "counts")
     end = number_in(given)
     return Peak(end and end - 1, call.span, "counts") if is_whole else None
 
@@ -194,7 +195,7 @@ def _moved(name: str, held: Peak, number: float | None, call: Call) -> Peak | No
     if name == "add" and held.kind == "counts" and number and number > (held.value or _LARGE):
         return replace(held, value=number + (held.value or 0))
     if name == "pow":
-        return Peak(held.value**2, held.span, "squares") if number == 2 and held.value else None
+        return Peak(held.value * held.value, held.span, "squares") if number == 2 and held.value else None
     if name == "mul" and held.kind == "counts" and number and held.value and held.value < _FEW:
         return Peak(held.value * number, held.span, "spread")
     if name in ("mul", "div"):

@@ -164,7 +164,7 @@ class Rounding(Tracker):
         elif operation.kind == "store" and operation.written and name == "__setitem__":
             operands = [operation.written, call.arguments[2]]
         result = operation.written or operation.result
-        if name == "backward":
+        if name == "backward" and call.arguments:
             loss = rounding_of(call.arguments[0])
             self.remember(Rounded, loss and self._backward(loss, call))
             self.losses.update([loss.work.span] if loss and loss.is_difference else [])
