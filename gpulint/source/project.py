@@ -298,6 +298,7 @@ class Project:
             forgotten.add(("text", path))
             del self._texts[path]
         self._drop(lambda reads: reads.holds_code and not forgotten.isdisjoint(reads.direct))
+        gc.collect(0)  # what the last files' analyses left would otherwise keep that code alive
 
     def refresh(self, overlays: Overlays, ask_again: Callable[[Query], None], *, relist: bool) -> None:
         """Moves on to other overlays and to the disk as it is now, forgetting only what rests on a change.

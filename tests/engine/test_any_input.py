@@ -46,6 +46,20 @@ def test_every_way_to_save_a_file_gives_the_same_finding(space, form):
     assert space.found() == ["mes modèles/le réseau.py:8:20 GPU101"]
 
 
+def test_tabs_mixed_with_spaces_as_python_allows_are_checked(space):
+    lines = [
+        "import torch",
+        "def f(x):",
+        "    if x is None:",
+        "        if x:",
+        "    \t    x = 0",
+        "        else:",
+    ]
+    lines += ["       \t    x = 1", '    "a\tb"', "    return x.cuda() + torch.ones(3)"]
+    space.write({"a.py": "\n".join(lines).encode()})
+    assert space.found() == ["a.py:9:23 GPU101"]
+
+
 def test_columns_count_characters(space):
     space.write(
         {"a.py": HEADER.replace("    ", "\t") + "\t\treturn '日本😀', x + torch.arange(x.shape[0])\n"}

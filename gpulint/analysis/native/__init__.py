@@ -47,7 +47,8 @@ def _overflows(project: Project, path: str, given: LargeCall) -> list[NarrowOffs
     from gpulint.source.native.inline import inline_extensions
 
     program, text = project.derived(Program), project.text(path).text
-    units = [program.codebase.unit(one) for one in program.codebase.using(given.function)]
+    program.make_room()
+    units = program.codebase.exporting(given.function)
     units += [program.inline_unit(text, one) for one in project.derived(inline_extensions, path)]
     return list(overflows_for(program.symbols, units, given))
 

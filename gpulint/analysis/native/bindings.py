@@ -34,7 +34,7 @@ def stream_of(
             if any(span.contains(inline) for span in (extension.call, *extension.strings))
         ]
     else:
-        units = [program.codebase.unit(path) for path in program.codebase.using(name)]
+        units = program.codebase.exporting(name)
     found = [each for unit in units for each in _bound(program, unit, name, namespace, inline is not None)]
     uses = [_use(program, function) for function in dict.fromkeys(found)]
     # An operator's CPU and Meta kernels launch nothing, and say nothing about its CUDA kernel.

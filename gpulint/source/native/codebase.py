@@ -18,6 +18,8 @@ from gpulint.source.text import NATIVE_SUFFIXES
 
 MAX_CHARACTERS = 2_000_000
 MAX_HEADERS = 200  # for one file, the most directly included first
+_MOST_USERS = 50
+_EXPORTS = re.compile(r'PYBIND11_MODULE|TORCH_LIBRARY|[.>]\s*(?:def|impl)\(\s*"|extern\s*"C"|<<<')
 _DEFINE = re.compile(r"#[ \t]*define[ \t]+(\w+)((?:.*\\\n)*.*)")
 _PASTED_PREFIX = re.compile(r"\b(\w{4,})\s*##")
 
@@ -46,6 +48,12 @@ class Codebase:
 
     def forget_units(self) -> None:
         self._units, self.parsed_characters = {}, 0
+
+    def exporting(self, name: str) -> list[Unit]:
+        """The files that may offer a function to Python. For a common word, only those that offer some."""
+        paths = self.using(name)
+        is_common = len(paths) > _MOST_USERS
+        return [self.unit(path) for path in paths if not is_common or _EXPORTS.search(self.texts[path])]
 
     def outside_unit(self, path: str, text: str) -> Unit:
         """Parses text that is not one of the project's native files, though it may include them."""

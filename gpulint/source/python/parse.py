@@ -16,6 +16,7 @@ from gpulint.source.text import LimitError, SourceError, SourceText
 if TYPE_CHECKING:
     import libcst
 
+_MIXED_INDENT = re.compile(r" \t|\t ")
 _PARSER_PROSE = re.compile(r"^(?:parser|tokenizer) error: (?:error at \d+:\d+: )?| at byte range \d+\.\.\d+")
 
 
@@ -25,7 +26,7 @@ def parse(source: SourceText) -> libcst.Module:
 
     check_limits(source.text)
     try:
-        return libcst.parse_module(source.text)
+        return libcst.parse_module(_indented_with_spaces(source.text))
     except libcst.CSTValidationError as error:
         raise _syntax_error(source, str(error), 1, 1) from error
     except libcst.ParserSyntaxError as error:
@@ -33,6 +34,18 @@ def parse(source: SourceText) -> libcst.Module:
         if "too many indent" in message:
             raise LimitError("blocks nest past Python's limit of 100 levels") from error
         raise _syntax_error(source, message, error.raw_line, error.raw_column + 1) from error
+
+
+def _indented_with_spaces(text: str) -> str:
+    """LibCST refuses some mixtures of tabs and spaces that Python accepts. Lowering reads no white space."""
+    if not _MIXED_INDENT.search(text) or python_tree(text) is None:
+        return text
+    pieces, done = list[str](), 0
+    for start, _ in python_outline(text, Stretch(0, len(text))).statements:
+        line = text.rfind("\n", 0, start) + 1
+        pieces += text[done:line], text[line:start].expandtabs()
+        done = start
+    return "".join(pieces) + text[done:]
 
 
 def parse_in_parts(source: SourceText, known: dict[str, libcst.Module]) -> libcst.Module:
