@@ -18,6 +18,7 @@ from gpulint.source.text import Span
 _BUILT_IN = ("blockIdx", "threadIdx", "blockDim", "gridDim")
 _DEEPEST = 3
 _EXITS = ("return", "break", "continue", "goto")
+_ABORTS = ("__trap", "assert", "CUDA_KERNEL_ASSERT")
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
@@ -96,6 +97,7 @@ class _Reader:
         self.terms: dict[str, _Term] = {}
         self.tested: set[str] = set()  # the axes that a comparison has looked at so far
         self.tested_at: dict[str, Node] = {}  # where each axis is compared, whether or not that still holds
+        self.set_under: dict[str, frozenset[str]] = {}  # by variable: the axes whose test decides its value
         self.strides_over_grid = "gridDim" in kernel.words
         self.calls: list[Function] = []  # the device functions under way
         self.units: dict[Node, Unit] = {}  # of their nodes
@@ -208,11 +210,15 @@ class _Reader:
         """A test holds for its arms alone, unless one of them leaves or clamps."""
         before = set(self.tested)
         touches = self.run(node.children[0]).touches
+        for part in node.children[0].flattened():
+            self.tested |= self.set_under.get(part.text, frozenset())
         terms = dict(self.terms)
         for arm in node.children[1:]:
             self.run(arm)
-        clamps = any(one.touches & touches and self.terms[name] is not one for name, one in terms.items())
-        if not clamps and not any(one.kind in _EXITS for one in node.flattened()):
+        changed = [name for name, one in terms.items() if self.terms[name] is not one]
+        self.set_under |= {name: self.set_under.get(name, frozenset()) | touches for name in changed}
+        clamps = any(terms[name].touches & touches for name in changed)
+        if not clamps and not any(one.kind in _EXITS or one.text in _ABORTS for one in node.flattened()):
             self.tested = before
         return _Term()
 
