@@ -13,7 +13,8 @@ from gpulint.source.files import shown_path
 from gpulint.source.text import CONFIGURATION_SUFFIXES
 from gpulint.source.walk import ancestors
 
-_READ_BY_THE_ANALYSIS = (*SUFFIXES, *CONFIGURATION_SUFFIXES, ".json")
+_LAUNCH_FILES = (".sh", ".slurm", ".sbatch", ".ini", ".env", ".python-version", "requirements.txt")
+_READ_BY_THE_ANALYSIS = (*SUFFIXES, *CONFIGURATION_SUFFIXES, ".json", *_LAUNCH_FILES)
 _LINK, _SUBMODULE = "120000", "160000"
 _DEEPEN = "Run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`."
 

@@ -53,6 +53,15 @@ def test_a_changed_helper_gives_one_finding_and_nothing_is_written(space, commit
     assert everything() == before
 
 
+def test_a_changed_launch_script_can_bring_a_finding(space, commit):
+    program = "import torch\nimport torch.distributed as dist\n\ndist.init_process_group()\n"
+    program += "torch.cuda.set_device(dist.get_rank())\n"
+    commit({"fit.py": program, "run.sh": "torchrun --nnodes 1 fit.py\n"})
+    assert new(space) == []
+    space.write({"run.sh": "torchrun --nnodes 2 fit.py\n"})
+    assert new(space) == ["fit.py:5:1 GPU601"]
+
+
 def test_it_compares_with_the_merge_base_and_leaves_the_cache_true(space, commit):
     commit({"a.py": BUG, "b.py": MENDED})
     git("branch", "topic")
