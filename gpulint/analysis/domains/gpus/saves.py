@@ -66,12 +66,15 @@ class _Named(Fact):
         return self if self == other else None
 
 
+class _Nccl(Fact):
+    """A cell: the job's backend needs its models on a GPU."""
+
+
 class Saves(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
         self.from_gpu: list[Save] = []
         self._models: dict[Value, Value] = {}  # for a wrapper or a moved model, the one that it stands for
-        self._uses_nccl = False
 
     def model_of(self, value: Value) -> Value:
         return self._models.get(value, value)
@@ -80,10 +83,10 @@ class Saves(Tracker):
         name, last, first = call.name, call.name.rpartition(".")[2], call.get(0)
         is_ddp = name in knowledge.names("ranks", "models", "ddp")
         if name == "torch.distributed.init_process_group":
-            self._uses_nccl |= literal(call.get(0, "backend")) == "nccl"
+            self.remember(_Nccl, _Nccl() if literal(call.get(0, "backend")) == "nccl" else None)
         elif (is_ddp or name in knowledge.names("ranks", "models", "fsdp")) and first:
             moved = self.cells.get(self.model_of(first))
-            is_placed = self._uses_nccl or not is_none(call.get(1, "device_ids")) or moved == _Moved(True)
+            is_placed = _Nccl in self.cells or not is_none(call.get(1, "device_ids")) or moved == _Moved(True)
             self._move(first, result, is_ddp and is_placed)  # FSDP may gather its state on the CPU
         elif last in ("cuda", "to", "cpu") and call.receiver and not isinstance(result, Tensor):
             if last != "to" or _is_given(result) or literal(first) == "cpu":
