@@ -22,6 +22,7 @@ _GRADES = {
     "admitted": Grade(Evidence.CONTRACT, "the kernel bounds the same offsets elsewhere"),
     "rounded": Grade(Evidence.CONTRACT, "the launch rounds it up to one"),
     "caller": latent("unless other code has padded or checked it"),
+    "unknown": latent("unless a return, a loaded offset or spare room keeps it in bounds"),
     "width": latent("if the size is not chosen to fit"),
 }
 

@@ -290,7 +290,10 @@ class _Reader:
             (node, writes, axis) for axis in sorted(address.blocks & address.threads - self.tested)
         ]
         is_table = address.bits == 32
-        return _Term(address.bits, index=node if is_table else None, is_loaded=is_table)
+        touches = (
+            frozenset[str]() if address.threads else address.touches
+        )  # a test of it may end a whole block
+        return _Term(address.bits, index=node if is_table else None, is_loaded=is_table, touches=touches)
 
     def _built_in(self, name: str, node: Node) -> _Term:
         axis = frozenset({node.text})

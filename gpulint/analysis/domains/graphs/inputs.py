@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gpulint.analysis.domains.graphs.captures import Capture, Captures
 from gpulint.analysis.domains.graphs.events import BrokenCapture, ReboundInput
+from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.frames import Loop
@@ -26,6 +27,7 @@ from gpulint.analysis.model.values import (
     Mapping,
     Opaque,
     Scalar,
+    Scope,
     Sequence,
     Slice,
     Storage,
@@ -40,6 +42,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 Slot = tuple[Value, Hashable]  # an object, and one of its attributes or keys
+_IF_A_NUMBER = "unless it is a tensor"
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Use:
     via: tuple[Span, ...]
     is_view: bool = False  # it only cuts an input to size, in the block that captures
     is_test: bool = False  # it chooses a branch
+    doubt: str = ""
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,9 @@ class GraphInputs(Tracker):
         super().__init__(vm)
         self._uses: dict[Storage | Value, Use] = {}
         self._slots: dict[Slot, Value] = {}  # as the capture read them
+        self._read_through: set[Hashable] = set()  # the variables and cells that the captured code names
+        self._aliases: set[Hashable] = set()  # variables that were given an input beside its own name
+        self._sources: dict[Value | Storage, Value] = {}  # the input or number that each is computed from
         self._filled: dict[Storage, bool] = {}  # written after the capture; with `True`, in a loop
         self._scalars: dict[Storage, Use] = {}  # on the host, and so passed by value
         self._guards_at: dict[Loop, frozenset[Guard]] = {}
@@ -97,6 +104,7 @@ class GraphInputs(Tracker):
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         if self._capture and isinstance(owner, Instance | Opaque):
             self._slots[owner, name] = result
+            self._read_through.add(_cell(owner, name))
         if name == "param_groups" and owner in self._uses:
             return noted(result, Groups(owner))
         return result
@@ -113,15 +121,19 @@ class GraphInputs(Tracker):
 
     def _step(self, optimizer: Value, made: Call, use: Use) -> None:
         rate = made.get(1, "lr")
-        if not made.open_keywords and (rate is None or _is_number(rate)):
-            self._uses[optimizer] = use
+        if not made.open_keywords and (rate is None or _may_be_number(rate)):
+            self._uses[optimizer] = (
+                use if rate is None or _is_number(rate) else replace(use, doubt=_IF_A_NUMBER)
+            )
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         if not self._capture:
+            self._sources.update((result, one) for one in operands if one in self._uses)
             return self.iterated(operands[0], result, span) if isinstance(operands[0], Sequence) else result
         if operator == "[]":
             if isinstance(operands[0], Mapping) and isinstance(operands[1], Constant):
                 self._slots[operands[0], operands[1].value] = result
+                self._read_through.add(_cell(operands[0], operands[1].value))
             elif isinstance(operands[0], Mapping):
                 self._slots[operands[0], None] = result
             is_looked_up = isinstance(operands[0], Sequence) and operands[0].kind == "list"
@@ -146,6 +158,10 @@ class GraphInputs(Tracker):
 
     def operated(self, operation: Operation) -> None:
         call, written = operation.call, operation.written
+        if (operation.kind == "move" or call.last_name == "contiguous") and (
+            made := _storage(operation.result)
+        ):
+            self._sources.update((made, one) for one in operation.inputs[:1])  # it may be the same tensor
         if self._capture:
             self._read(call, self._capture, [*operation.inputs, *filter(None, [written])])
         elif target := written or (operation.inputs[0] if operation.kind == "index" else None):
@@ -195,14 +211,39 @@ class GraphInputs(Tracker):
 
     def _freeze(self, number: Value, use: Use) -> None:
         derived = number.note(Derived)
+        self._read_through.update(self._variables_at(use))
         self._uses.update(dict.fromkeys((number, *(derived.sources if derived else ())), use))
         if derived and derived.drawn_at:
             self.vm.facts.add(
                 BrokenCapture("drawn", derived.drawn_at, use.capture.span, (use.span,), via=use.via)
             )
 
+    def _variables_at(self, use: Use) -> Iterator[tuple[Scope, str]]:
+        """Those named by the captured functions under way, and by the statements that lead to them."""
+        place, outer = use.span, list(use.capture.frame.stack())
+        for frame in self.vm.frame.stack():
+            for node in reversed(self.vm.enclosing(place)):
+                is_whole = isinstance(node, nodes.Function)
+                if isinstance(node, nodes.With | nodes.Call | nodes.Binary) or (
+                    is_whole and frame not in outer
+                ):
+                    named = {one.name for one in nodes.walk(node) if isinstance(one, nodes.Name)}
+                    yield from ((_owner(frame.scope, name), name) for name in named)
+                if is_whole:
+                    break
+            if frame.call is None:
+                break
+            place = frame.call.span
+
     def variable_set(self, name: str, old: Value | None, new: Value | None, span: Span) -> None:
-        self._set((self.vm.frame.scope, name), old, new, span)
+        if not self._uses:
+            return
+        scope, storage = _owner(self.vm.frame.scope, name), _storage(new)
+        if (scope, name) not in self._aliases:
+            self._set((scope, name), old, new, span)
+        is_late = storage in self._uses and _storage(old) not in self._uses and not self._capture
+        if is_late and sum(_storage(one) is storage for one in scope.cells.values()) > 1:
+            self._aliases.add((scope, name))
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         old = owner if name == "data" else self._slots.get((owner, name))
@@ -228,12 +269,16 @@ class GraphInputs(Tracker):
             old = known[-1] if known and all(_storage(one) in self._uses for one in known) else None
         self._set((owner, literal(key)), old, value, span)
 
-    def _set(self, slot: Hashable, old: Value | None, new: Value | None, span: Span) -> None:
+    def _set(
+        self, slot: tuple[Scope | Value, Hashable], old: Value | None, new: Value | None, span: Span
+    ) -> None:
         if old is None or new is None or new is old:
             return
         capture, storage = self._capture, _storage(old)
+        if storage and new and _storage(self._sources.get(_storage(new) or new)) is storage:
+            return
         if capture:
-            is_state = isinstance(slot, tuple) and isinstance(slot[0], Value)
+            is_state = isinstance(slot[0], Value)
             derived = new.note(Derived)
             if (
                 is_state
@@ -245,7 +290,8 @@ class GraphInputs(Tracker):
                     slot, Change(use, span, "rebound", old)
                 )  # no replay reads what the last one left
             elif is_state and derived and old in derived.sources:
-                self.remember(slot, Change(Use(capture, span, self.vm.via()), span, "advanced", old))
+                use = Use(capture, span, self.vm.via(), doubt="" if _is_number(old) else _IF_A_NUMBER)
+                self.remember(slot, Change(use, span, "advanced", old))
         elif storage and (use := self._uses.get(storage)):
             is_other = isinstance(new, Tensor | Opaque) and _storage(new) is not storage
             loops = [one for one in self.vm.loops[-1:] if self._guards_at.get(one) == self.vm.guards]
@@ -260,10 +306,17 @@ class GraphInputs(Tracker):
             self.remember(slot, None)
         elif (
             (use := self._uses.get(old))
-            and _is_number(new)
+            and _cell(*slot) in self._read_through
+            and _may_be_number(new)
             and (literal(new) is None or literal(new) != literal(old))
         ):
-            self.remember(slot, Change(use, span, "changed", new))
+            is_stepped = self._sources.get(new) is old
+            if _is_number(old) or _is_number(new):
+                differs = is_stepped or isinstance(old, Constant) or self.vm.loops
+                use = use if differs else replace(use, doubt="if the new value differs")
+                self.remember(slot, Change(use, span, "changed", new))
+            elif is_stepped:
+                self.remember(slot, Change(replace(use, doubt=_IF_A_NUMBER), span, "changed", new))
         elif (change := self.cells.get(slot)) and change.kind == "changed":
             self.remember(slot, Change(change.use, span, "changed", new))
 
@@ -290,8 +343,11 @@ class GraphInputs(Tracker):
 
     def replay(self, capture: Capture, span: Span, copies_inputs: bool = False) -> None:
         self._replayed.add(capture)
-        for change in self.cells.values():
-            use = change.use
+        live = {scope for frame in self.vm.frame.stack() for scope in _chain(frame.scope)}
+        for slot, change in self.cells.items():
+            use, owner = change.use, slot[0] if isinstance(slot, tuple) else None
+            if change.kind == "rebound" and isinstance(owner, Scope) and owner.parent and owner not in live:
+                continue  # a variable of a call that has returned
             if use.capture != capture or self._is_captured_anew(change, capture):
                 continue
             if change.kind == "rebound":
@@ -299,11 +355,13 @@ class GraphInputs(Tracker):
                 if not copies_inputs:
                     self._found.append((_storage(change.new), change.loop in self.vm.loops, event))
             elif change.kind != "advanced":
-                broken = BrokenCapture(change.kind, use.span, capture.span, (change.span, span), via=use.via)
+                broken = BrokenCapture(
+                    change.kind, use.span, capture.span, (change.span, span), use.doubt, use.via
+                )
                 self._found.append((None, False, broken))
             elif reader := self._uses.get(change.new):
                 broken = BrokenCapture(
-                    "advanced", reader.span, capture.span, (change.span, span), via=reader.via
+                    "advanced", reader.span, capture.span, (change.span, span), use.doubt, reader.via
                 )
                 self._found.append((None, False, broken))
 
@@ -326,7 +384,30 @@ def _storage(value: Value | None) -> Storage | None:
     return tensor.storage if isinstance(tensor, Tensor) else None
 
 
+def _chain(scope: Scope | None) -> Iterator[Scope]:
+    while scope:
+        yield scope
+        scope = scope.parent
+
+
+def _owner(scope: Scope, name: str) -> Scope:
+    return next((one for one in _chain(scope) if name in one.cells), scope)
+
+
+def _cell(owner: Scope | Value, key: Hashable) -> Hashable:
+    """The same for an object and for its copies with other notes."""
+    if isinstance(owner, Scope):
+        return owner, key
+    return id(getattr(owner, "attributes", getattr(owner, "cells", owner))), key
+
+
 def _is_number(value: Value) -> bool:
+    return isinstance(usual_value(value), int | float) or (
+        isinstance(value, Scalar) and value.kind == "number"
+    )
+
+
+def _may_be_number(value: Value) -> bool:
     if isinstance(value, Constant):
         return isinstance(value.value, int | float)
     is_plain = isinstance(value, Opaque) and not value.likely_tensor and value.tensor is None
@@ -338,13 +419,13 @@ def _is_number(value: Value) -> bool:
 def _numbers(call: Call) -> list[Value]:
     given = [leaf for value in call.values() for leaf in leaves(value)]
     bounds = [bound for one in given if isinstance(one, Slice) for bound in one.bounds]
-    return list(filter(_is_number, [*given, *bounds]))
+    return list(filter(_may_be_number, [*given, *bounds]))
 
 
 def _derived(result: Value, operands: tuple[Value, ...], is_periodic: bool = False) -> Value:
     earlier = [note for one in operands if (note := one.note(Derived))]
-    if not _is_number(result) and not earlier:
+    if not _may_be_number(result) and not earlier:
         return result
-    sources = frozenset(filter(_is_number, operands)).union(*(one.sources for one in earlier))
+    sources = frozenset(filter(_may_be_number, operands)).union(*(one.sources for one in earlier))
     drawn_at = next((one.drawn_at for one in earlier if one.drawn_at), None)
     return noted(result, Derived(sources, drawn_at, is_periodic or any(one.is_periodic for one in earlier)))

@@ -247,7 +247,12 @@ class GraphOutputs(Tracker):
         output, pending = value.note(Output), self.cells.get(Unreplayed)
         is_empty = output and output.is_new and not output.of and pending and output.graph in pending.captures
         if output and is_empty and reads and not self.vm.tracker(Captures).current:
-            self.vm.facts.add(UnreplayedOutput(span, output.made_at, output.graph, self.vm.via()))
+            # It belongs to the file that captures, whichever helper reads it and whichever caller leads here.
+            places = (span, *self.vm.via())
+            at = next((one for one in places if one.path == output.graph.path), span)
+            self.vm.facts.add(
+                UnreplayedOutput(at, output.made_at, output.graph, places[places.index(at) + 1 :])
+            )
         latest = self.cells.get(output.graph) if output else None
         if output and output.of and latest and latest.step > output.of.step:
             at = output.kept_at or output.of.span

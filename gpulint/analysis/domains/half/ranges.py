@@ -29,6 +29,7 @@ from gpulint.analysis.model.values import (
 from gpulint.analysis.torch import modules
 from gpulint.index import Role
 from gpulint.knowledge import table
+from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 _OPERATORS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "**": "pow"}
@@ -269,7 +270,7 @@ class HalfRanges(Tracker):
         vm = self.vm
         if any((test, not holds) in vm.guards for test, holds in half.guards):
             return None
-        if any(vm.uses(test, _TELLS_TYPES_APART) for test, _ in vm.tests_passed(vm.guards - half.guards)):
+        if any(self._tells_apart(*one) for one in vm.tests_passed(vm.guards - half.guards)):
             return None
         functions = (frame.function.node for frame in vm.frame.stack() if frame.function)
         if any(vm.uses(one, "cast_inputs=") for function in functions for one in function.decorators):
@@ -280,6 +281,12 @@ class HalfRanges(Tracker):
             if is_number
             else None
         )
+
+    def _tells_apart(self, test: nodes.Expression, holds: bool) -> bool:
+        """Not if it has another way to come out so, as when a cache is too short or of another type."""
+        if isinstance(test, nodes.Logical) and holds == (test.operator == "or"):
+            return self._tells_apart(test.left, holds) and self._tells_apart(test.right, holds)
+        return self.vm.uses(test, _TELLS_TYPES_APART)
 
     def _report(self, event: Misfit | None, doubt: str = "") -> None:
         if event:

@@ -56,6 +56,7 @@ class Term:
     roundings: frozenset[Size] = frozenset()  # those of the grid's axis, for a program's number
     starts: frozenset[Overhang] = frozenset()  # it is where a block begins
     lanes: frozenset[str] = frozenset()  # the blocks whose `arange` went into it
+    plain: frozenset[str] = frozenset()  # those of them that have only been added and multiplied
     count: Size | None = None  # of the lanes, if it is an `arange` itself
     overhangs: frozenset[Overhang] = frozenset()
     is_mask: bool = False  # made of comparisons alone, so that `lanes` is all that it bounds
@@ -89,6 +90,7 @@ def joined(first: Term, second: Term) -> Term:
         wide=first.wide | second.wide,
         axes=first.axes | second.axes,
         lanes=first.lanes | second.lanes,
+        plain=first.plain & second.plain,
         overhangs=first.overhangs & second.overhangs,
     )
 
@@ -137,9 +139,11 @@ def _sum(sign: str, left: Term, right: Term, result: Term, span: Span) -> Term:
     index = max(left, right, key=_rank).index
     if index and result.bits == 32 and (peak or 0) >= INT32_LIMIT > max(left.peak or 0, right.peak or 0):
         products |= {Product(span, index, None, peak, True)}
-    overhangs = left.overhangs | right.overhangs | {one for one in starts if one.block in result.lanes}
+    plain = left.plain | right.plain
+    overhangs = left.overhangs | right.overhangs | {one for one in starts if one.block in plain}
+    starts = frozenset(one for one in starts if one.block not in result.lanes - plain)
     if sign == "-":
-        starts, overhangs = frozenset(), frozenset()
+        starts, overhangs, plain = frozenset(), frozenset(), frozenset()
     return replace(
         result,
         peak=peak,
@@ -149,12 +153,14 @@ def _sum(sign: str, left: Term, right: Term, result: Term, span: Span) -> Term:
         is_picked=left.is_picked or right.is_picked,
         wide=left.wide | right.wide,
         starts=starts,
+        plain=plain,
         overhangs=overhangs,
     )
 
 
 def _product(left: Term, right: Term, result: Term, span: Span) -> Term:
     """`left` is the factor that grows, if one does."""
+    is_scaled = not right.lanes
     peak = None if left.peak is None or right.peak is None else left.peak * right.peak
     products, wide, step = left.products | right.products, left.wide | right.wide, right.size
     kind, axis = ("grid", min(left.axes)) if left.axes else ("loop", -1)
@@ -183,5 +189,7 @@ def _product(left: Term, right: Term, result: Term, span: Span) -> Term:
         wide=wide,
         roundings=frozenset(),
         starts=starts,
-        overhangs=left.overhangs | right.overhangs,
+        # A factor with lanes may be a mask, which sends the spare lanes to the first element.
+        plain=left.plain if is_scaled else frozenset(),
+        overhangs=left.overhangs if is_scaled else frozenset(),
     )

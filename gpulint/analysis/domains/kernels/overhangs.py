@@ -39,7 +39,7 @@ def overhangs(run: Run, checked: Checks) -> Iterator[UnguardedAccess]:
                     access.writes,
                     one.kind,
                     one.rounding.span or run.via[0],
-                    reason,
+                    reason if _is_plain(run, checked, access, one, masked) else "unknown",
                     masked[0].span if masked else None,
                     one.rounding.parts[0].value,
                     one.width.value,
@@ -51,7 +51,7 @@ def overhangs(run: Run, checked: Checks) -> Iterator[UnguardedAccess]:
 def _ends(run: Run, access: Access) -> frozenset[Overhang]:
     """With those of a row that one block spans, however the launch came by that block."""
     address = access.address
-    blocks = address.lanes & run.limits.keys() - {one.block for one in address.overhangs}
+    blocks = address.plain & run.limits.keys() - {one.block for one in address.overhangs}
     limits = {block: run.limits[block] for block in blocks}
     return address.overhangs | {
         Overhang(block, Size(None, "<", parts, span=parts[1].span), "row") for block, parts in limits.items()
@@ -82,6 +82,31 @@ def _reason(run: Run, checked: Checks, access: Access, overhang: Overhang, maske
     return {"block": "rounded", "grid": "width"}.get(overhang.kind, "")
 
 
+def _is_plain(run: Run, checked: Checks, access: Access, overhang: Overhang, masked: list[Access]) -> bool:
+    """Whether nothing that is not known stands between the launch's size and the access."""
+    for gate in access.gates:  # one that only picks programs along other axes leaves the last block in
+        if not (gate.index and gate.index.kind == "program") or overhang.axis in gate.axes:
+            return False
+    if overhang.kind in ("grid", "loop") and access.address.is_picked:
+        return False  # a part that starts at a loaded place has a length of its own
+    # One axis of the grid may count the blocks of several sizes, and any of them may be this one's.
+    rivals = [one for one in access.address.overhangs if one._replace(rounding=overhang.rounding) == overhang]
+    reasons = {_can_overhang(one, checked) and _reason(run, checked, access, one, masked) for one in rivals}
+    return len(reasons) < 2 and not _is_longer(run.arguments[access.address.pointer], overhang)
+
+
+def _is_longer(tensor: Value, overhang: Overhang) -> bool:
+    """Whether it was made with more than the size: with a margin, or as a buffer of whole blocks."""
+    size, block, sides = overhang.rounding.parts[0], overhang.width.value, sizes_of(tensor) or ()
+    if any(one.equals(size) for one in sides):
+        return False
+    if any(one.sign in ("+", "max") and any(map(size.equals, one.walk())) for one in sides):
+        return True
+    fixed = [one.value for one in sides if one.value]
+    is_comparable = size.value is not None or len(fixed) == len(sides)
+    return is_comparable and any(block and one % block == 0 and one > (size.value or 0) for one in fixed)
+
+
 def _is_count(run: Run, checked: Checks, size: Size) -> bool:
     """Whether the data decide it, as they do a batch or a length, and no choice of the model's does."""
     rows = [sizes[-1] for one in run.arguments.values() if len(sizes := sizes_of(one) or ()) > 1]
@@ -105,6 +130,8 @@ def _may_bound(run: Run, access: Access, overhang: Overhang) -> bool:
     mask = access.mask
     if mask is None or not mask.is_mask:
         return mask is not None
+    if not mask.lanes:
+        return overhang.axis in mask.axes  # it may leave out the last block
     limit = run.limits.get(overhang.block) if overhang.kind == "grid" and not mask.axes else None
     if limit and limit[0].equals(overhang.rounding.parts[0]):
         return False  # it leaves out where the block begins

@@ -36,6 +36,7 @@ class Access(NamedTuple):
     mask: Term | None
     arms: frozenset[tuple[int, bool]]  # the branches that it lies in, by where each begins
     is_chosen: bool  # one of them tests a position or a remainder, and so may be its guard
+    gates: tuple[Term, ...]  # the tests of the returns before it, and the bounds of the loops around it
 
 
 @dataclass
@@ -68,6 +69,7 @@ class Reader:
         self.vm, self.run, self.function, self.terms, self.depth = vm, run, function, given, depth
         self.arms: frozenset[tuple[int, bool]] = frozenset()
         self.is_chosen = False
+        self.gates: tuple[Term, ...] = ()
         self.result: Term | None = None
 
     def read(self, body: list[nodes.Statement]) -> None:
@@ -89,10 +91,14 @@ class Reader:
             elif isinstance(node, nodes.If):
                 self._branch(node)
             elif isinstance(node, nodes.For | nodes.While | nodes.With):
+                outer = self.gates
                 if isinstance(node, nodes.For):
                     self._assign(node.target, counter := self._counter(node.source))
                     self._step(node.body, counter.roundings | {one.rounding for one in counter.starts})
+                elif isinstance(node, nodes.While):
+                    self.gates += (self.term(node.test),)
                 self.read(node.body)
+                self.gates = outer
 
     def _assign(self, target: nodes.Expression, term: Term) -> None:
         if isinstance(target, nodes.Display):
@@ -116,9 +122,11 @@ class Reader:
         self.terms = {
             name: joined(term, self.terms.get(name, term)) for name, term in (self.terms | taken).items()
         }
-        # What follows a branch that has done the last block's work is itself an arm.
-        if len(node.then) < 2 or not isinstance(node.then[-1], nodes.Return):
-            self.arms, self.is_chosen = arms, was_chosen
+        self.is_chosen = was_chosen
+        if any(isinstance(one, nodes.Return) for one in nodes.walk(node)):
+            self.gates += (test,)  # and what follows is the other arm
+        else:
+            self.arms = arms
 
     def _computed(self, node: nodes.Binary | nodes.Update, left: Term, right: Term) -> Term:
         term = computed(node.operator, left, right, self._span(node))
@@ -151,6 +159,7 @@ class Reader:
         if not bounds or self._name(source.callee) not in knowledge.names("kernels", "triton", "ranges"):
             return OTHER
         end = bounds[len(bounds) > 1]
+        self.gates += tuple(one for one in bounds if one.index)
         peak = None if end.peak is None else end.peak - 1
         term = Term(bounded(*bounds).bits, peak=peak, index=Index("loop", self._span(source)))
         if len(bounds) < 3 and end.size and end.size.sign == "cdiv":
@@ -231,7 +240,8 @@ class Reader:
         if name in knowledge.names("kernels", "triton", "unchanged"):
             return first
         if name in ("minimum", "min", "maximum", "max", "where") and len(given) > 1:
-            return replace(bounded(*given[name == "where" :]), axes=bounded(*given).axes)
+            clamped = bounded(*given[name == "where" :])
+            return replace(clamped, axes=bounded(*given).axes, roundings=frozenset())
         return OTHER if name else self._helper(node, given, keywords)
 
     def _program(self, axis: int, span: Span) -> Term:
@@ -249,7 +259,8 @@ class Reader:
         if checked := keywords.get("boundary_check"):
             mask = _boundary(address, checked)
         mask = OTHER if "**" in keywords else mask
-        self.run.accesses.append(Access(span, address, name != "load", mask, self.arms, self.is_chosen))
+        access = Access(span, address, name != "load", mask, self.arms, self.is_chosen, self.gates)
+        self.run.accesses.append(access)
         tensor = self.run.arguments.get(address.pointer)
         dtype = tensor.dtype if isinstance(tensor, Tensor) else None
         loaded = Term(lanes=address.lanes, axes=address.axes)
@@ -268,7 +279,7 @@ class Reader:
         parameters = [one.name for one in callee.node.parameters]
         bound = dict.fromkeys(parameters, OTHER) | dict(zip(parameters, given, strict=False)) | keywords
         reader = Reader(self.vm, self.run, callee, bound, self.depth + 1)
-        reader.arms, reader.is_chosen = self.arms, self.is_chosen
+        reader.arms, reader.is_chosen, reader.gates = self.arms, self.is_chosen, self.gates
         reader.read(callee.node.body)
         return reader.result or OTHER
 
@@ -325,6 +336,7 @@ def _lanes(count: Term, span: Span, is_tuned: bool = False) -> Term:
         peak=0 if is_tuned else None if count.peak is None else count.peak - 1,
         index=Index("lane", span),
         lanes=frozenset({count.block}),
+        plain=frozenset({count.block}),
         count=count.size,
         overhangs=frozenset(Overhang(count.block, one, "block") for one in rounded),
     )
@@ -336,4 +348,5 @@ def _block_pointer(given: dict[str, Term], span: Span) -> Term:
     axes = zip(offsets.items, blocks.items, strict=False)
     sides = tuple(computed("+", offset, _lanes(block, span), span) for offset, block in axes)
     overhangs = frozenset(one for side in sides for one in side.overhangs)
-    return replace(base, lanes=bounded(*sides).lanes, overhangs=overhangs, sides=sides)
+    lanes = bounded(*sides).lanes
+    return replace(base, lanes=lanes, plain=lanes, overhangs=overhangs, sides=sides)
