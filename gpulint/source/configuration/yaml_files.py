@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from gpulint.source.configuration.tree import DEEPEST, MOST_ENTRIES, ConfigurationError, Entry
@@ -60,6 +61,8 @@ class _Builder:
         if (node.id, node.tag) == ("mapping", _TAG + "map"):
             return Entry(span, self._keys(node, depth + 1))
         try:
+            if node.id == "scalar" and not node.style and self._path.endswith(".json"):
+                return Entry(span, json.loads(node.value))  # to YAML, `1e-05` is a word
             is_plain = node.id == "scalar" and node.tag in _PLAIN_TAGS
             return Entry(span, self._loader.construct_object(node) if is_plain else ...)
         except (ValueError, LookupError):  # as for `!!int word`
