@@ -87,7 +87,7 @@ class Reader:
                 term = self.term(node.value)
                 self.result = joined(self.result or term, term)
             elif isinstance(node, nodes.Assert):
-                self.run.asserts |= _has_remainder(node)
+                self.run.asserts |= _fixes_a_size(node)
             elif isinstance(node, nodes.If):
                 self._branch(node)
             elif isinstance(node, nodes.For | nodes.While | nodes.With):
@@ -236,7 +236,7 @@ class Reader:
             return _block_pointer(parts, span)
         if name == "cdiv" and len(given) == 2 and first.size and given[1].size:
             return computed("cdiv", first, given[1], span)
-        self.run.asserts |= name.endswith(("_assert", "assume")) and _has_remainder(node)
+        self.run.asserts |= name.endswith(("_assert", "assume")) and _fixes_a_size(node)
         if name in knowledge.names("kernels", "triton", "unchanged"):
             return first
         if name in ("minimum", "min", "maximum", "max", "where") and len(given) > 1:
@@ -303,6 +303,16 @@ def _factors(node: nodes.Expression) -> list[nodes.Expression]:
 
 def _has_remainder(root: nodes.Node) -> bool:
     return any(isinstance(one, nodes.Binary) and one.operator in ("%", "&") for one in nodes.walk(root))
+
+
+def _fixes_a_size(assertion: nodes.Node) -> bool:
+    """It says that a size divides, or that two parameters are equal."""
+    equal = (
+        one for one in nodes.walk(assertion) if isinstance(one, nodes.Comparison) and one.operator == "=="
+    )
+    return _has_remainder(assertion) or any(
+        isinstance(one.left, nodes.Name) and isinstance(one.right, nodes.Name) for one in equal
+    )
 
 
 def _cast(term: Term, bits: int | None, span: Span) -> Term:
