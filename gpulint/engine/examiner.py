@@ -23,7 +23,7 @@ Progress = Callable[[int, int], None]  # files done, and files to do
 Task = tuple[str, Target]
 
 # Lowered code takes up to 25 times the room of its text.
-_HELD_CHARACTERS = 10_000_000
+_HELD_CHARACTERS = 8_000_000
 
 
 class Examiner:

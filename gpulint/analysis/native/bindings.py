@@ -46,7 +46,7 @@ def stream_of(
 
 def _bound(program: Program, unit: Unit, name: str, namespace: str, is_inline: bool) -> list[Function]:
     symbols = program.symbols
-    found = [b.function for b in symbols.bindings(unit) if (b.name, b.namespace) == (name, namespace)]
+    found = [b.function for b in symbols.bindings(unit, name) if b.namespace == namespace]
     if found or namespace:
         return found
     declared = [*unit.functions.get(name, ()), *unit.prototypes.get(name, ())]

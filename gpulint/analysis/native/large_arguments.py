@@ -16,7 +16,7 @@ _DEEPEST = 3
 
 
 def overflows_for(symbols: Symbols, units: list[Unit], call: LargeCall) -> Iterator[NarrowOffset]:
-    bound = [one.function for unit in units for one in symbols.bindings(unit) if one.name == call.function]
+    bound = [one.function for unit in units for one in symbols.bindings(unit, call.function)]
     named = [one for unit in units for one in unit.functions.get(call.function, ()) if not one.kernel]
     for function in dict.fromkeys(bound or named):
         for event in _follow(symbols, function, call.arguments, 0):

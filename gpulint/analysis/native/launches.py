@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 from gpulint.analysis.native.context import Context, Launch, sites
 from gpulint.analysis.native.events import Insertion, UncheckedLaunch
@@ -100,7 +100,7 @@ class Launches:
         )
 
     def _is_usually_checked(self, unit: Unit) -> bool:
-        return _checks_launches(unit) or _project_checks(self.context.symbols.codebase)
+        return _checks_launches(unit) or self.context.symbols.holds(_project_checks)
 
     def _fix(self, point: Point) -> Insertion | None:
         unit = point.function.unit
@@ -124,7 +124,6 @@ def _checks_launches(unit: Unit) -> bool:
     return len(_CHECK.findall(code)) >= _USUAL * max(len(_LAUNCH.findall(code)), 1)
 
 
-@lru_cache(maxsize=1)
 def _project_checks(codebase: Codebase) -> bool:
     launching = [path for path, text in codebase.texts.items() if _LAUNCH.search(text)]
     units = map(codebase.unit, launching[:: len(launching) // _MOST_FILES + 1])

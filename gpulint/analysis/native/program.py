@@ -23,7 +23,7 @@ from gpulint.source.native.unit import Function, Unit
 from gpulint.source.project import Project
 from gpulint.source.text import Span
 
-_HELD_CHARACTERS = 8_000_000
+_HELD_CHARACTERS = 6_000_000
 _CHECKS = re.compile(r"Last\w*Error|(?:LAUNCH|KERNEL)_CHECK|CHECK_(?:LAUNCH|KERNEL)")
 _SELECTS = re.compile(r"Guard(?!\.h)|GUARD|[sS]et_?[dD]evice|ExchangeDevice|AutogradContext")
 

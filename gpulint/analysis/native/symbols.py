@@ -48,6 +48,7 @@ class Symbols:
         self.bindings = cache(self._bindings)
         self.uses_torch = cache(self._uses_torch)
         self.mentions = cache(self._mentions)
+        self.holds = cache(lambda question: bool(question(codebase)))
 
     def _visible(self, name: str, unit: Unit) -> list[Unit]:
         """The unit, and those of its headers in which the name appears."""
@@ -190,7 +191,8 @@ class Symbols:
             for i in range(len(function.parameters))
         ]
 
-    def _bindings(self, unit: Unit) -> list[Binding]:
+    def _bindings(self, unit: Unit, only: str = "") -> list[Binding]:
+        """With `only`, just those of that name, as finding each one's function may parse many files."""
         found = []
         holders = [(f, f.body) for f in unit.all_functions() if BINDERS & f.words and _BINDS.search(f.text)]
         for holder, body in [*holders, *((None, statement) for statement in unit.statements)]:
@@ -205,7 +207,8 @@ class Symbols:
                 text = next((node.text for node in label.walk() if node.kind == "string"), "")
                 namespace, _, name = (text.split() or [""])[0].partition(".")[0].rpartition("::")
                 namespace = namespace or (first if is_library else "")
-                found += [Binding(name, namespace, f) for f in self._targets(rest[:2], name, unit) if name]
+                if name and only in ("", name):
+                    found += [Binding(name, namespace, f) for f in self._targets(rest[:2], name, unit)]
         return found
 
     def _targets(self, arguments: list[Node], name: str, unit: Unit) -> list[Function]:

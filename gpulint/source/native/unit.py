@@ -34,7 +34,7 @@ _CONTAINERS = frozenset(
 )
 _CLASSES = ("class_specifier", "struct_specifier")
 _MAX_NESTING = 60
-_TREES_KEPT = 256  # they are large, and parsing again is quick
+_TREES_KEPT = 128  # they are large, and parsing again is quick
 
 
 @dataclass(frozen=True)
