@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.model.kernel_events import UnguardedAccess
 from gpulint.findings import Severity
-from gpulint.grades import PROVED, Evidence, Grade, latent
+from gpulint.grades import PROVED, Evidence, Grade, Threshold, latent
 from gpulint.rule import Diagnostic, Label, rule
 from gpulint.source.text import Span
 
@@ -27,7 +27,7 @@ _GRADES = {
 }
 
 
-@rule("GPU507", "unguarded-access", Severity.ERROR)
+@rule("GPU507", "unguarded-access", Severity.ERROR, Threshold(Evidence.PROVED))
 def unguarded_access(facts: Facts) -> Iterator[Diagnostic]:
     kernels: dict[Span, list[UnguardedAccess]] = {}
     for event in sorted(

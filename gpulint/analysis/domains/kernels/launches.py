@@ -14,6 +14,7 @@ from gpulint.analysis.domains.kernels.reader import Reader, Run, width_of
 from gpulint.analysis.domains.launches.trackers import triton_launch
 from gpulint.analysis.domains.sizes.terms import Size, size_of
 from gpulint.analysis.domains.sizes.trackers import Sizes
+from gpulint.analysis.facts import OpenQuestion
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.kernel_events import INT32_LIMIT, NarrowOffset, UnguardedAccess
 from gpulint.analysis.model.machine import Machine
@@ -131,6 +132,8 @@ class KernelLaunches(Tracker):
             is_open = event.reason in ("count", "rounded") and not event.masked_at
             if event.size is None and (saves_room or (is_open and may_round(self.vm, launch.entry))):
                 event = replace(event, reason="caller")
+            if event.size is None and event.span.path == self.vm.facts.path:
+                self.vm.facts.add(OpenQuestion(launch.entry))  # a caller may know the size
             yield event
 
     def _options(self, kernel: Function, decorator: str) -> Iterator[nodes.Call]:
