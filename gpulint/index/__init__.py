@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from gpulint.index import extensions
+from gpulint.index import extensions, options
 from gpulint.index.callgraph import Caller, CallGraph
 from gpulint.index.data import DataCode
 from gpulint.index.effects import Effects
@@ -133,6 +133,18 @@ class Index(Lasting):
     @_question
     def is_spare(self, path: str, name: str) -> bool:
         return self._reachability.is_spare(Symbol(path, name))
+
+    @_question
+    def handles_items(self, path: str, name: str) -> bool:
+        return self._reachability.handles_items(Symbol(path, name))
+
+    @_question
+    def has_leftover_main(self, path: str) -> bool:
+        return self._packaging.has_leftover_main(path)
+
+    @_question
+    def stays_off(self, option: str) -> bool:
+        return options.stays_off(self._modules, option)
 
     @_question
     def calling_files(self, path: str, name: str) -> list[str]:
@@ -284,6 +296,15 @@ class Index(Lasting):
         """What may take a name from an extension, in some files or else in all. An import has no name."""
         files = (path for path in self._modules.nominated(name) if not paths or path in paths)
         return list(extensions.takers(self._modules, name, files))
+
+    @_question
+    def operator_takers(self, namespace: str, name: str) -> list[Symbol]:
+        """The same for an operator, less those that take its namesake from another namespace."""
+        return [
+            one
+            for one in self.takers(name)
+            if not extensions.takes_only_namesakes(self._modules, one, namespace, name)
+        ]
 
     @_question
     def naming_file(self, name: str) -> list[str]:

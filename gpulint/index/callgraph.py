@@ -8,7 +8,7 @@ from sys import intern
 from typing import NamedTuple
 
 from gpulint.index.modules import Modules, Symbol, record_in
-from gpulint.index.records import CALLED, DECORATES, IN_LOOP, IN_TRAINING_LOOP, ON_SELF, UNTIL_SET, Reference
+from gpulint.index.records import CALLED, DECORATES, IN_LOOP, IN_TRAINING_LOOP, ON_SELF, RARE, Reference
 from gpulint.source.project import Project
 
 _INHERITS = 1 << 10
@@ -30,8 +30,8 @@ class Caller(NamedTuple):
         return bool(self.flags & _INHERITS)
 
     @property
-    def is_lazy_setup(self) -> bool:
-        return bool(self.flags & UNTIL_SET)
+    def is_rare(self) -> bool:
+        return bool(self.flags & RARE)
 
     @property
     def is_by_name(self) -> bool:

@@ -31,6 +31,26 @@ def takers(modules: Modules, name: str, paths: Iterable[str]) -> Iterator[Symbol
                 yield Symbol(path, key)
 
 
+def takes_only_namesakes(modules: Modules, user: Symbol, namespace: str, name: str) -> bool:
+    """Whether each use is `other.name`, where the project registers an operator `other::name`."""
+    definition = modules.definition(user)
+    paths = (
+        [one.name.removesuffix(".default").split(".") for one in definition.references] if definition else []
+    )
+    owners = {"".join(parts[-2:-1]) for parts in paths if parts[-1] == name}
+    return (
+        bool(owners)
+        and all(
+            one != namespace
+            and any(
+                has_string(modules, path, f"{one}::{name}") for path in modules.nominated(f"{one}::{name}")
+            )
+            for one in owners
+        )
+        and "" not in owners
+    )
+
+
 def _is_python(modules: Modules, path: str, dotted: str) -> bool:
     found = [] if dotted[0] == "." else list(map(modules.definition, modules.resolve(path, dotted)))
     return bool(found) and all(one and one.kind in ("function", "class") for one in found)

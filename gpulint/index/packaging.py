@@ -25,6 +25,7 @@ class Packaging:
     def __init__(self, modules: Modules, effects: Effects, role: Callable[[str], Role]) -> None:
         self._modules, self._effects, self._role = modules, effects, role
         self.in_library = cache(self._in_library)
+        self._ships_a_library = cache(self._is_library_folder)
 
     def runs_a_job(self, path: str) -> bool:
         """Whether a file is a program that trains, or has input or output, as a smoke test does not."""
@@ -79,7 +80,15 @@ class Packaging:
         packages = self._packages(path)
         top = os.path.dirname(packages[-1]) if packages else ""
         tops = (top, os.path.dirname(top)) if os.path.basename(top) in ("src", "python") else (top,)
-        return (bool(packages) and any(map(self._is_distributed, tops))) or not self._is_application
+        return (bool(packages) and any(map(self._ships_a_library, tops))) or not self._is_application
+
+    def has_leftover_main(self, path: str) -> bool:
+        """Whether the main block of an application's module only tries that module out."""
+        modules = self._modules
+        if MAIN not in modules.record(path).definitions or self.runs_a_job(path):
+            return False
+        is_module = any(self._role(one) is not Role.TEST for one in modules.importers(path))
+        return (is_module or not modules.imported(path)) and not self.in_library(path)
 
     def oldest_python(self) -> tuple[int, ...]:
         """The release that the project pins, or the oldest that it admits; empty if it does not say."""
@@ -90,21 +99,25 @@ class Packaging:
         found = next(filter(None, (pattern.search(text) for pattern, text in texts)), None)
         return tuple(map(int, found.groups())) if found else ()
 
-    def _is_distributed(self, folder: str) -> bool:
+    def _is_library_folder(self, folder: str) -> bool:
+        """An application may be installable too, but has its programs right beside `setup.py`."""
         project = self._modules.project
         settings = project.text_or_empty(os.path.join(folder, "pyproject.toml"))
-        return bool(_DISTRIBUTION.search(settings)) or project.is_file(os.path.join(folder, "setup.py"))
+        if not _DISTRIBUTION.search(settings) and not project.is_file(os.path.join(folder, "setup.py")):
+            return False
+        beside = (path for path in project.files(".py") if os.path.dirname(path) == folder)
+        return not any(map(self._is_main_program, beside))
+
+    def _is_main_program(self, path: str) -> bool:
+        is_user = os.path.basename(path) != "setup.py" and bool(self._modules.imported(path))
+        return is_user and self.runs_a_job(path)
 
     @cached_property
     def _is_application(self) -> bool:
         """Whether a program outside the project's packages runs a job with its modules."""
         modules = self._modules
         scripts = (path for path in modules.project.files(*SUFFIXES) if not in_package(modules, path))
-        return any(
-            os.path.basename(path) != "setup.py" and modules.imported(path) and self.runs_a_job(path)
-            for path in scripts
-            if not self._is_in_namespace(path)
-        )
+        return any(self._is_main_program(path) for path in scripts if not self._is_in_namespace(path))
 
     def _is_in_namespace(self, path: str) -> bool:
         """A folder inside a package belongs to it, even with no `__init__.py`."""

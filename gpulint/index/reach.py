@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from gpulint.grades import Rate
@@ -12,7 +12,7 @@ from gpulint.index.callgraph import Caller, CallGraph
 from gpulint.index.effects import Effects
 from gpulint.index.modules import Modules, Symbol
 from gpulint.index.packaging import Packaging
-from gpulint.index.records import DECORATES, IN_LOOP, IN_TRAINING_LOOP, MAIN, TOP_LEVEL, Reference
+from gpulint.index.records import CALLED, DECORATES, IN_LOOP, IN_TRAINING_LOOP, MAIN, TOP_LEVEL, Reference
 from gpulint.index.roles import Role, in_package
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.text import CONFIGURATION_SUFFIXES
@@ -48,6 +48,7 @@ class Reachability:
         self._modules, self._graph, self._effects = modules, graph, effects
         self._packaging, self._role = packaging, role
         self.is_shipped = cache(self._is_shipped)
+        self._may_be_built = cache(partial(self._is_shipped, needs_instances=False))
         self._configured = cache(self._is_named_in_data)
 
     def of(self, symbol: Symbol) -> Reach:
@@ -75,14 +76,31 @@ class Reachability:
             found += [one for one in users if one not in found and not self._is_step(one)]
         return files[1 : _MOST_CALLING_FILES + 1]
 
-    def _is_shipped(self, start: Symbol) -> bool:
+    def handles_items(self, symbol: Symbol) -> bool:
+        """Whether a definition's loops fetch results, or read or write files, as one over images does."""
+        fetches, files = (
+            knowledge.names("effects", "methods", "fetching"),
+            knowledge.names("effects", "effects", "input_output"),
+        )
+        for one in (one for one in self._references(symbol) if one.flags & IN_LOOP and one.flags & CALLED):
+            callees = [] if one.name[0] == "." else self._modules.resolve(symbol.path, one.name)
+            if one.name.rpartition(".")[2] in fetches or any(
+                "input_output" in self._effects.of(each) if each.path else each.name in files
+                for each in callees
+            ):
+                return True
+        return False
+
+    def _is_shipped(self, start: Symbol, *, needs_instances: bool = True) -> bool:
         found = [start]
         for symbol in found:
             if self._role(symbol.path) is Role.TEST:
                 continue
             if len(found) > _MOST_VISITED or self._is_root(symbol):
                 return True
-            found += [one for one in dict.fromkeys(self._users(symbol)) if one not in found]
+            users = list(dict.fromkeys(self._users(symbol)))
+            if not (users and needs_instances and symbol.parent) or self._may_be_built(symbol.parent):
+                found += [one for one in users if one not in found]
         return False
 
     def _users(self, symbol: Symbol) -> Iterator[Symbol]:
@@ -107,7 +125,7 @@ class Reachability:
 
     def _is_root(self, symbol: Symbol) -> bool:
         if symbol.name in (TOP_LEVEL, MAIN):
-            return True
+            return symbol.name == TOP_LEVEL or not self._packaging.has_leftover_main(symbol.path)
         return self._packaging.is_public(symbol) or (not symbol.parent and self._is_built_by_name(symbol))
 
     def _is_built_by_name(self, symbol: Symbol) -> bool:
@@ -180,7 +198,7 @@ class Reachability:
         return best._replace(is_aside=is_aside and best.rate is Rate.ONCE)
 
     def _may_repeat(self, caller: Caller, callee: Symbol) -> bool:
-        if caller.inherits or caller.is_lazy_setup:
+        if caller.inherits or caller.is_rare:
             return False
         if not caller.is_by_name:
             return True

@@ -11,7 +11,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from sys import intern
 from typing import Any, NamedTuple, cast
 
-from gpulint.source.python.features import LOOP, keyword_features, number_feature, string_feature
+from gpulint.source.python.features import (
+    LOOP,
+    is_long_period,
+    keyword_features,
+    number_feature,
+    string_feature,
+)
 from gpulint.source.python.parse import python_tree
 
 TOP_LEVEL, MAIN = "<module>", "<main>"  # the code that runs on import, and that under the main guard
@@ -24,7 +30,7 @@ PLACED = 8  # it is given a `device=`
 FORWARDS_DEVICE = 16  # that is the caller's own parameter, which may have been left at `None`
 DECORATES = 32
 ON_SELF = 64
-UNTIL_SET = 128  # as in `if not cache.ready: cache.fill()` and `if self.table is None: self.table = build()`
+RARE = 128  # as in `if self.table is None: self.table = build()`, or under `if step % 100 == 0`
 
 _TRAINING_CALLS = frozenset({"backward", "manual_backward"})
 _TYPE_TESTS = ("isinstance", "issubclass")
@@ -120,6 +126,17 @@ def _lazy_calls(node: ast.If) -> Iterator[ast.expr]:
                         yield call
 
 
+def _periodic_calls(node: ast.If) -> list[ast.AST]:
+    match node.test:
+        case ast.Compare(ast.BinOp(_, ast.Mod(), period), [ast.Eq()]):
+            calls = [one for statement in node.body for one in ast.walk(statement) if type(one) is ast.Call]
+            if is_long_period(
+                getattr(period, "value", None), (getattr(one.func, "attr", "") for one in calls)
+            ):
+                return [*calls]
+    return []
+
+
 class _Builder:
     """Finds the definitions of a module."""
 
@@ -186,7 +203,7 @@ class _Walk:
         self._globals: set[str] = set()
         self._optional: set[str] = set()  # parameters that default to `None`
         self._training: set[ast.AST] = set()
-        self._lazy: set[ast.AST] = set()
+        self._rare: set[ast.AST] = set()
         self._loops: tuple[ast.AST, ...] = ()
         self._pending: list[ast.AST | None] = []
         self._bodies: list[tuple[Iterable[ast.AST], tuple[ast.AST, ...]]] = []
@@ -261,7 +278,7 @@ class _Walk:
             self._features.add(f".{name}(True)")
         if name in _TRAINING_CALLS:
             self._training.update(self._loops[-1:])
-        self._refer(callee, flags | CALLED | UNTIL_SET * (node in self._lazy), passed_as)
+        self._refer(callee, flags | CALLED | RARE * (node in self._rare), passed_as)
 
     def _argument(self, node: ast.expr, passed_as: str) -> None:
         for one in node.elts if isinstance(node, ast.List | ast.Tuple) else (node,):
@@ -302,7 +319,7 @@ class _Walk:
             self._features.update(filter(None, [feature]))
 
     def _branch(self, node: ast.If) -> None:
-        self._lazy.update(_lazy_calls(node))
+        self._rare.update(_lazy_calls(node), _periodic_calls(node) if self._loops else ())
         self._pending += (node.test, *node.body, *node.orelse)
 
     def _loop(self, node: Any) -> None:

@@ -27,7 +27,12 @@ class Costs(Tracker):
         self._waits: defaultdict[nodes.Function, set[tuple[Site, ...]]] = defaultdict(set)
 
     def operated(self, operation: Operation) -> None:
-        if waits(operation) or _uploads_data(operation):
+        # In a step, each blocking copy stalls the queue anew.
+        if (
+            waits(operation)
+            or _uploads_data(operation)
+            or (uploads_a_list(operation) and not self.vm.frame.in_step)
+        ):
             sites = sites_of(self.vm, operation.call.span, 2)
             for depth, site in enumerate(sites):
                 self._waits[site.holder].add(sites[: depth + 1])

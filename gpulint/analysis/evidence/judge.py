@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from gpulint.analysis.evidence.costs import Costs
 from gpulint.analysis.evidence.parameters import Parameters, is_private
-from gpulint.analysis.evidence.sites import Site, sites_of
+from gpulint.analysis.evidence.sites import Site, is_periodic, sites_of
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, DeviceKind, DeviceSymbol, SymbolKind
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.grades import PROVED, Cost, Evidence, Grade, Rate
-from gpulint.index import TOP_LEVEL, Reach, Role
+from gpulint.index import MAIN, TOP_LEVEL, Reach, Role
 from gpulint.source.python import imports, nodes
 from gpulint.source.text import Span
 from gpulint.target import covers
@@ -30,6 +30,7 @@ class Sighting(NamedTuple):
     in_step: bool
     in_setup: bool
     loops: tuple[Span, ...]  # those with more than a few passes, outermost first
+    calls: tuple[Span, ...] = ()  # the place and the calls that led to it, those of top-level code too
 
 
 class Judge(Tracker):
@@ -40,7 +41,7 @@ class Judge(Tracker):
         loops = tuple(loop.span for loop in vm.loops if not _is_short(loop.node))
         entry = vm.tracker(Parameters).entry
         in_setup = vm.frame.in_setup or (entry.node is not None and entry.node.name == "__init__")
-        return Sighting(entry, sites_of(vm, span), vm.frame.in_step, in_setup, loops)
+        return Sighting(entry, sites_of(vm, span), vm.frame.in_step, in_setup, loops, (span, *vm.via()))
 
     def strength(self, device: Device) -> int:
         """`Device.strength`, corrected by all that the project shows; 0 for what stays on the host."""
@@ -83,6 +84,9 @@ class Judge(Tracker):
     def is_shipped(self, entry: Entry) -> bool:
         return self._reach(entry.definition).is_shipped
 
+    def is_in_library(self, entry: Entry) -> bool:
+        return self._reach(entry.definition).in_library
+
     def is_run_by_a_step(self, seen: Sighting) -> bool:
         return seen.in_step or self._reach(seen.entry.definition).rate is Rate.STEP
 
@@ -101,7 +105,16 @@ class Judge(Tracker):
             return Cost(Rate.UNREACHED, "no program or public function reaches it")
         if any(site.is_lazy_setup() for site in sighting.sites):
             return Cost(Rate.ONCE, "only until its result is stored")
+        options = (one for site in sighting.sites for one in site.options())
+        if not reach.in_library and (off := next(filter(self.vm.index.stays_off, options), "")):
+            return Cost(Rate.UNREACHED, f"nothing turns `{off}` on")
         costs = self.vm.tracker(Costs)
+        if not costs.training_loops.isdisjoint(sighting.loops) and any(
+            is_periodic(self.vm.enclosing(one), one)
+            for one in sighting.calls
+            if any(loop.contains(one) for loop in costs.training_loops)
+        ):
+            return Cost(Rate.ONCE, "only on some steps")
         if loop := next((one for one in sighting.loops if one in costs.training_loops), None):
             return Cost(Rate.STEP, f"every training step, from {self._place(loop)}", beside)
         if sighting.in_step and not reach.is_aside:
@@ -117,6 +130,27 @@ class Judge(Tracker):
                 source = f"if a call of `.{reach.guessed_name}` leads here"
             return Cost(reach.rate, f"{how}, {source}", beside)
         return Cost(reach.rate, "every call of this public function" * (reach.rate is Rate.API), beside)
+
+    def is_once_an_item(self, seen: Sighting) -> bool:
+        """Whether all that repeats a place is a loop over files, images or requests."""
+        index, holders = self.vm.index, [site for site in seen.sites if site.is_in_loop()]
+        if len(seen.loops) > 1:
+            return False
+        if holders:
+            return index.handles_items(holders[-1].span.path, holders[-1].holder.definition)
+        if seen.loops:
+            return any(index.handles_items(seen.loops[0].path, one) for one in (MAIN, TOP_LEVEL))
+        caller = self._reach(seen.entry.definition).repeated_by
+        return caller is not None and index.handles_items(*caller.symbol)
+
+    def is_in_leftover_main(self, span: Span) -> bool:
+        if span.path != self.vm.facts.path:
+            return False
+        tests = (one.test for one in self.vm.enclosing(span) if isinstance(one, nodes.If))
+        is_guarded = any(
+            isinstance(one, nodes.Name) and one.name == "__name__" for one in nodes.walk([*tests])
+        )
+        return is_guarded and self.vm.index.has_leftover_main(span.path)
 
     def wait_beside(self, site: Site, *, only_copies: bool = False) -> str:
         """Code that stands in a training loop itself is worth mending whatever else the loop waits for."""

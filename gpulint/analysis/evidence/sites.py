@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import NamedTuple
 
 from gpulint.analysis.model.frames import DEEPEST_CALL
 from gpulint.analysis.model.machine import Machine
 from gpulint.source.python import nodes, syntax
+from gpulint.source.python.features import is_long_period
 from gpulint.source.text import Span
 
 _MANY_CALLS = 35  # among more than these, one small copy is lost
@@ -60,6 +62,15 @@ class Site(NamedTuple):
             for node in _statements(self._repeated_block())
         )
 
+    def _tests_passed(self) -> list[nodes.If]:
+        return [node for node in self._around() if isinstance(node, nodes.If) and self._is_in(node.then)]
+
+    def options(self) -> list[str]:
+        """The parameters, and attributes of `self`, that have to be true for it to run."""
+        known = {one.name for one in self.holder.parameters}
+        paths = (_path(node.test).split(".") for node in self._tests_passed())
+        return [path[-1] for path in paths if path[0] in known and path[:-1] in ([], ["self"])]
+
     def is_lazy_setup(self) -> bool:
         """Whether it runs only until its function has stored something, as under `if not self.ready`."""
         for node in _statements(self.holder.body):
@@ -74,6 +85,20 @@ class Site(NamedTuple):
             if not _lasting_stores(guarded).isdisjoint(map(_path, nodes.walk(node.test))):
                 return True
         return False
+
+
+def is_periodic(around: list[nodes.Node], place: Span) -> bool:
+    """Whether a place in a loop is under a test such as `step % 100 == 0`. `around` is outermost first."""
+    for node in dropwhile(lambda one: not isinstance(one, syntax.LOOPS), around):
+        match node:
+            case nodes.If(
+                test=nodes.Comparison(operator="==", left=nodes.Binary(operator="%", right=period))
+            ):
+                methods = (one.name for one in nodes.walk(node.then) if isinstance(one, nodes.Attribute))
+                is_inside = bool(node.then) and node.then[0].start <= place.start < node.then[-1].end
+                if is_inside and is_long_period(getattr(period, "value", None), methods):
+                    return True
+    return False
 
 
 def sites_of(vm: Machine, span: Span, most: int = DEEPEST_CALL + 1) -> tuple[Site, ...]:

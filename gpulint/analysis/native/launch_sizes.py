@@ -182,9 +182,14 @@ def launch_sizes(symbols: Symbols, launch: Point, calls: Sequence[Point]) -> Siz
         and threads[2].most <= 64
         and all(shared.most <= _MAX_SHARED_BYTES for shared in rest)
     )
+    # Where a block takes thousands of elements along x, that is the long dimension, and the others are short.
+    is_long = blocks[0].sign == "/" and (_exact(blocks[0].parts[1]) or 0) > _BLOCK_LIMIT
+    is_tall = [
+        run.reach(axis) > _MAX_GRID_HEIGHT and not (is_long and axis.sign == "count") for axis in blocks[1:]
+    ]
     excesses = {
-        "its grid's y size can pass 65,535": run.reach(blocks[1]) > _MAX_GRID_HEIGHT,
-        "its grid's z size can pass 65,535": run.reach(blocks[2]) > _MAX_GRID_HEIGHT,
+        "its grid's y size can pass 65,535": is_tall[0],
+        "its grid's z size can pass 65,535": is_tall[1],
         "its block can pass 1,024 threads": math.prod(run.reach(one) or 1 for one in threads) > _BLOCK_LIMIT,
         "its shared memory can pass 48 KiB": any(run.reach(shared) > _SHARED_LIMIT for shared in rest),
     }

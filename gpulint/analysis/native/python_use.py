@@ -43,6 +43,8 @@ def is_called_under_guard(index: Index, event: UnguardedWork) -> bool:
 
 
 def _users(index: Index, export: Export, name: str) -> list[Symbol]:
+    if export.namespace:
+        return index.operator_takers(export.namespace, name)
     return index.takers(name, *_holders(index, export))
 
 
@@ -82,6 +84,9 @@ def _may_be_built_for_getattr(index: Index, export: Export) -> bool:
 
 
 def _is_autograd_backward(index: Index, user: Symbol) -> bool:
+    uses = [] if user.parent else index.callers(*user)
+    if uses and all(one.passed_as == "register_autograd" and not one.calls for one in uses):
+        return True
     bases = index.lineage(*user.parent)[1:] if user.parent and user.last_name == "backward" else ()
     return any(not base.path and base.name.endswith("Function") for base in bases)
 

@@ -15,7 +15,10 @@ positional argument is `True`. A number far from 1 is `<hundreds>` or, well out 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 LOOP = "<loop>"
+_LONG_PERIOD = 20
 _LONGEST_STRING = 80
 
 
@@ -30,3 +33,8 @@ def number_feature(number: float) -> str:
 def keyword_features(keyword: str, value: object) -> tuple[str, ...]:
     is_plain = value is None or isinstance(value, bool) or (isinstance(value, str) and string_feature(value))
     return (f"{keyword}=", f"{keyword}={value}") if is_plain else (f"{keyword}=",)
+
+
+def is_long_period(period: object, methods: Iterable[str]) -> bool:
+    """Of `if i % period == 0`, whose block calls some methods. One that steps only accumulates gradients."""
+    return period >= _LONG_PERIOD if isinstance(period, int) else {"step", "backward"}.isdisjoint(methods)

@@ -8,7 +8,8 @@ from gpulint.analysis.model.guards import tested_types
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import Call, DeviceValue, Opaque, Tensor, Value
-from gpulint.grades import PROVED, slight
+from gpulint.grades import PROVED, Grade, latent, slight
+from gpulint.index import Role
 from gpulint.knowledge import table
 from gpulint.knowledge.torch import is_tensor_attribute
 from gpulint.source.python import nodes
@@ -44,9 +45,16 @@ class DiscardedMoves(Tracker):
         if subject and not self._is_for_its_effect(node, method) and not self._may_be_no_tensor(subject):
             assignable = self._is_assignable(subject, node)
             is_idle = _is_there_already(call) or self._is_made_so(subject, node)
-            grade = slight("it is as the call would make it") if is_idle else PROVED
+            grade = slight("it is as the call would make it") if is_idle else self._grade()
             event = DiscardedMove(span, self.vm.span(subject), method, assignable, grade)
             self._candidates.append((event, call.receiver))
+
+    def _grade(self) -> Grade:
+        frame, index, path = self.vm.frame, self.vm.index, self.vm.facts.path
+        if not frame.function or frame.in_step or frame.in_setup or index.role(path) is Role.TEST:
+            return PROVED
+        reach = index.reached(path, frame.function.node.definition)
+        return PROVED if reach.is_shipped or reach.in_library else latent("if anything calls this function")
 
     def _surrounding_nodes(self) -> list[nodes.Node]:
         function = self.vm.frame.function

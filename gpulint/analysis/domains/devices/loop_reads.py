@@ -216,6 +216,11 @@ class LoopReads(Tracker):
                 least = Rate.LOOP if only_reads else Rate.STEP
                 if source and not (seen.in_step or device.is_given) and cost.rate < least:
                     continue
+                is_assumed = (
+                    symbol is not None and symbol.kind is not SymbolKind.MODULE and not device.is_given
+                )
+                if source and is_assumed and cost.rate < Rate.STEP and not judge.is_in_library(seen.entry):
+                    cost = cost._replace(beside=beside or "no step runs it")
                 event = replace(event, grade=grade._replace(cost=cost))
                 best[event.loop] = max(best.get(event.loop, event), event, key=_rate)
         for event in best.values():

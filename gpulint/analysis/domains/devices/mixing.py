@@ -274,6 +274,8 @@ class Mixing(Tracker):
             grade = grade._replace(evidence=Evidence.LATENT)
         if event.outcome is not Outcome.RAISES:
             return grade._replace(cost=self._cost(mix))
+        if judge.is_in_leftover_main(event.origin.span):
+            return Grade(Evidence.LATENT, "if this module is run as a script")
         if grade.evidence is Evidence.CONTRACT and (
             judge.doubts(event.other, mix.seen, adapts=event.origin.mirrors) or _is_staging(mix, strength)
         ):
@@ -288,6 +290,8 @@ class Mixing(Tracker):
         for site in mix.seen.sites[:1]:
             beside = beside or judge.wait_beside(site) or self._larger_work(mix, site)
         cost = judge.cost(mix.seen, beside)
+        if cost.rate is Rate.LOOP and not beside and judge.is_once_an_item(mix.seen):
+            return cost._replace(beside="that loop fetches its results or handles files")
         if cost.rate is Rate.API and any(site.is_conditional() for site in mix.seen.sites):
             return cost._replace(when="some calls of this public function", beside=beside or "one copy")
         return cost

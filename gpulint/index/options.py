@@ -1,0 +1,65 @@
+"""Whether a project ever turns on an option that is off by default."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gpulint.index.modules import Modules
+from gpulint.source.python.parse import python_tree
+from gpulint.source.text import CONFIGURATION_SUFFIXES
+
+
+def stays_off(modules: Modules, name: str) -> bool:
+    """Whether every parameter and attribute of this name is only ever given `False`, or another of them."""
+    project = modules.project
+    if project.containing(name, *CONFIGURATION_SUFFIXES) or modules.nominated("--" + name.replace("_", "-")):
+        return False
+    every = _nodes(modules, name)
+    positions = {
+        (spelling, at - isinstance(owner, ast.ClassDef))
+        for owner in every
+        for function in ast.iter_child_nodes(owner)
+        if isinstance(function, ast.FunctionDef)
+        for at, parameter in enumerate(function.args.args)
+        if parameter.arg == name
+        for spelling in {function.name, getattr(owner, "name", function.name)}
+    }
+    # A module's `forward` is called under any name.
+    if not positions or any(callee in ("forward", "__call__") for callee, _ in positions):
+        return False
+    given = [value for node in every for value in _values(node, name)]
+    for callee, at in positions:
+        for call in every if callee == "__init__" else _nodes(modules, callee):
+            if isinstance(call, ast.Call) and _last_name(call.func) == callee:
+                given += [one for one in call.args[:at] if isinstance(one, ast.Starred)]
+                given += call.args[at : at + 1]
+    return all(getattr(one, "value", None) is False or _last_name(one) == name for one in given)
+
+
+def _nodes(modules: Modules, word: str) -> list[ast.AST]:
+    trees = (python_tree(modules.project.text_or_empty(path)) for path in modules.nominated(word))
+    return [node for tree in trees if tree for node in ast.walk(tree)]
+
+
+def _last_name(node: ast.AST) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def _values(node: ast.AST, name: str) -> Iterator[ast.AST]:
+    """What a node gives to the name; the node itself where that is not plain."""
+    match node:
+        case ast.keyword(keyword, value) if keyword == name:
+            yield value
+        case ast.Constant(str(text)) if text.lstrip("-") == name:
+            yield node
+        case ast.arguments():
+            named = [*node.kwonlyargs[::-1], *node.args[::-1]]
+            defaults = dict(zip(named, [*node.kw_defaults[::-1], *node.defaults[::-1]], strict=False))
+            yield from (defaults.get(one) or node for one in named if one.arg == name)
+        case ast.Assign([ast.Name() | ast.Attribute() as target], value):
+            yield from [value] * (_last_name(target) == name)
+        case ast.Assign(targets):
+            yield from (node for target in targets for one in ast.walk(target) if _last_name(one) == name)
+        case ast.AnnAssign(target) | ast.AugAssign(target) | ast.For(target) if _last_name(target) == name:
+            yield node
