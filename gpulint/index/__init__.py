@@ -299,12 +299,9 @@ class Index(Lasting):
 
     @_question
     def operator_takers(self, namespace: str, name: str) -> list[Symbol]:
-        """The same for an operator, less those that take its namesake from another namespace."""
-        return [
-            one
-            for one in self.takers(name)
-            if not extensions.takes_only_namesakes(self._modules, one, namespace, name)
-        ]
+        """The same for an operator. Where code spells out its namespace, other uses are of a namesake."""
+        every = self.takers(name)
+        return [one for one in every if extensions.spells(self._modules, one, f"{namespace}.{name}")] or every
 
     @_question
     def naming_file(self, name: str) -> list[str]:

@@ -31,24 +31,9 @@ def takers(modules: Modules, name: str, paths: Iterable[str]) -> Iterator[Symbol
                 yield Symbol(path, key)
 
 
-def takes_only_namesakes(modules: Modules, user: Symbol, namespace: str, name: str) -> bool:
-    """Whether each use is `other.name`, where the project registers an operator `other::name`."""
+def spells(modules: Modules, user: Symbol, dotted: str) -> bool:
     definition = modules.definition(user)
-    paths = (
-        [one.name.removesuffix(".default").split(".") for one in definition.references] if definition else []
-    )
-    owners = {"".join(parts[-2:-1]) for parts in paths if parts[-1] == name}
-    return (
-        bool(owners)
-        and all(
-            one != namespace
-            and any(
-                has_string(modules, path, f"{one}::{name}") for path in modules.nominated(f"{one}::{name}")
-            )
-            for one in owners
-        )
-        and "" not in owners
-    )
+    return definition is not None and any(f".{dotted}." in f".{one.name}." for one in definition.references)
 
 
 def _is_python(modules: Modules, path: str, dotted: str) -> bool:

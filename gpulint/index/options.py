@@ -10,12 +10,15 @@ from gpulint.source.python.parse import python_tree
 from gpulint.source.text import CONFIGURATION_SUFFIXES
 
 
-def stays_off(modules: Modules, name: str) -> bool:
+def stays_off(modules: Modules, option: str) -> bool:
     """Whether every parameter and attribute of this name is only ever given `False`, or another of them."""
-    project = modules.project
+    project, name = modules.project, option.removeprefix("self.")
     if project.containing(name, *CONFIGURATION_SUFFIXES) or modules.nominated("--" + name.replace("_", "-")):
         return False
     every = _nodes(modules, name)
+    is_stored = any(isinstance(one, ast.Assign) and ast.unparse(one.targets[0]) == option for one in every)
+    if option == "self.training" or (option != name and not is_stored):
+        return False  # a base class sets it
     positions = {
         (spelling, at - isinstance(owner, ast.ClassDef))
         for owner in every
@@ -34,7 +37,12 @@ def stays_off(modules: Modules, name: str) -> bool:
             if isinstance(call, ast.Call) and _last_name(call.func) == callee:
                 given += [one for one in call.args[:at] if isinstance(one, ast.Starred)]
                 given += call.args[at : at + 1]
-    return all(getattr(one, "value", None) is False or _last_name(one) == name for one in given)
+    return all(getattr(one, "value", None) is False or _is_option(one, name) for one in given)
+
+
+def _is_option(value: ast.AST, name: str) -> bool:
+    """A field of another object, such as a model's configuration, may come from outside the project."""
+    return _last_name(value) == name and ast.unparse(value) in (name, f"self.{name}")
 
 
 def _nodes(modules: Modules, word: str) -> list[ast.AST]:

@@ -84,9 +84,6 @@ class Judge(Tracker):
     def is_shipped(self, entry: Entry) -> bool:
         return self._reach(entry.definition).is_shipped
 
-    def is_in_library(self, entry: Entry) -> bool:
-        return self._reach(entry.definition).in_library
-
     def is_run_by_a_step(self, seen: Sighting) -> bool:
         return seen.in_step or self._reach(seen.entry.definition).rate is Rate.STEP
 
@@ -136,7 +133,7 @@ class Judge(Tracker):
         index, holders = self.vm.index, [site for site in seen.sites if site.is_in_loop()]
         if len(seen.loops) > 1:
             return False
-        if holders:
+        if holders and seen.loops:
             return index.handles_items(holders[-1].span.path, holders[-1].holder.definition)
         if seen.loops:
             return any(index.handles_items(seen.loops[0].path, one) for one in (MAIN, TOP_LEVEL))

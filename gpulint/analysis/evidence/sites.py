@@ -69,7 +69,7 @@ class Site(NamedTuple):
         """The parameters, and attributes of `self`, that have to be true for it to run."""
         known = {one.name for one in self.holder.parameters}
         paths = (_path(node.test).split(".") for node in self._tests_passed())
-        return [path[-1] for path in paths if path[0] in known and path[:-1] in ([], ["self"])]
+        return [".".join(path) for path in paths if path[0] in known and path[:-1] in ([], ["self"])]
 
     def is_lazy_setup(self) -> bool:
         """Whether it runs only until its function has stored something, as under `if not self.ready`."""

@@ -219,8 +219,8 @@ class LoopReads(Tracker):
                 is_assumed = (
                     symbol is not None and symbol.kind is not SymbolKind.MODULE and not device.is_given
                 )
-                if source and is_assumed and cost.rate < Rate.STEP and not judge.is_in_library(seen.entry):
-                    cost = cost._replace(beside=beside or "no step runs it")
+                if source and is_assumed and cost.rate is Rate.LOOP and judge.is_once_an_item(seen):
+                    cost = cost._replace(beside=beside or "that loop fetches its results or handles files")
                 event = replace(event, grade=grade._replace(cost=cost))
                 best[event.loop] = max(best.get(event.loop, event), event, key=_rate)
         for event in best.values():
