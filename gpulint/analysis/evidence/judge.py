@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from gpulint.analysis.evidence.costs import Costs
@@ -14,11 +15,13 @@ from gpulint.analysis.model.devices import Device, DeviceKind, DeviceSymbol, Sym
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.grades import PROVED, Cost, Evidence, Grade, Rate
 from gpulint.index import MAIN, TOP_LEVEL, Reach, Role
+from gpulint.knowledge import table
 from gpulint.source.python import imports, nodes
 from gpulint.source.text import Span
 from gpulint.target import covers
 
 _FEW_PASSES = 10
+_FEW_CALLERS = 3  # files
 _WAYS_ONTO_A_GPU = ("gpu", "placing")
 
 
@@ -31,6 +34,7 @@ class Sighting(NamedTuple):
     in_setup: bool
     loops: tuple[Span, ...]  # those with more than a few passes, outermost first
     calls: tuple[Span, ...] = ()  # the place and the calls that led to it, those of top-level code too
+    is_guessed_path: bool = False  # in another file, it is behind a test whose outcome is not known
 
 
 class Judge(Tracker):
@@ -41,7 +45,42 @@ class Judge(Tracker):
         loops = tuple(loop.span for loop in vm.loops if not _is_short(loop.node))
         entry = vm.tracker(Parameters).entry
         in_setup = vm.frame.in_setup or (entry.node is not None and entry.node.name == "__init__")
-        return Sighting(entry, sites_of(vm, span), vm.frame.in_step, in_setup, loops, (span, *vm.via()))
+        sites, calls = sites_of(vm, span), (span, *vm.via())
+        return Sighting(entry, sites, vm.frame.in_step, in_setup, loops, calls, self._is_guessed_path())
+
+    def _is_guessed_path(self) -> bool:
+        inner = self.vm.guards
+        for frame in self.vm.frame.stack():
+            if frame.function and frame.scope.path != self.vm.facts.path and inner - frame.guards:
+                return True
+            inner = frame.guards if frame.function else inner
+        return False
+
+    def is_hearsay(self, device: Device, seen: Sighting, made: Span | None, *, on_some_paths: bool) -> bool:
+        """Whether an error rests on too much that this file does not show, however sure the GPU seems.
+
+        `made` is where the tensor at fault comes from, and `on_some_paths` says that it may be another.
+        """
+        path = self.vm.facts.path
+        if self._is_test_for_host(device):
+            return True
+        elsewhere = list(takewhile(lambda site: site.span.path != path, seen.sites))
+        if not elsewhere:
+            return False
+        is_unsure = seen.is_guessed_path or on_some_paths
+        if made and made.path == path:
+            return is_unsure and len(elsewhere) > 1
+        # Code that many files call, and that failed for all of them, would have been mended.
+        users = (self.vm.index.callers(one.span.path, one.holder.definition) for one in elsewhere)
+        return is_unsure or any(len({one.symbol.path for one in calls}) > _FEW_CALLERS for calls in users)
+
+    def _is_test_for_host(self, device: Device) -> bool:
+        """Whether the file is a test that names no GPU, and this one comes from the code that it tests."""
+        vm, chosen = self.vm, device.chosen_at
+        if self._role is not Role.TEST or not chosen or not chosen.path.endswith(".py"):
+            return False
+        names_one = vm.uses(vm.module, table("effects")["effects"]["gpu"])
+        return not names_one and vm.index.role(chosen.path) is not Role.TEST
 
     def strength(self, device: Device) -> int:
         """`Device.strength`, corrected by all that the project shows; 0 for what stays on the host."""

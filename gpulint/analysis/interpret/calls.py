@@ -55,6 +55,8 @@ def call_value(vm: Machine, callee: Value, call: Call) -> Value:
         if result is not None:
             return result
     if isinstance(callee, Function):
+        if _omits_an_argument(callee, call):
+            return UNKNOWN  # it raises before the body runs
         return (
             summaries.result_of(vm, callee, call)
             or decorators.call_wrapper(vm, callee, call)
@@ -76,6 +78,17 @@ def call_value(vm: Machine, callee: Value, call: Call) -> Value:
             if type(value) is Sequence:
                 containers.started(vm, value)
     return external_calls.call(vm, callee, call)
+
+
+def _omits_an_argument(function: Function, call: Call) -> bool:
+    """Judged only for a plain function that is called by its name."""
+    node = function.node
+    if function.owner or node.decorators or call.spread or call.open_keywords:
+        return False
+    if not isinstance(call.node, nodes.Call) or nodes.path_of(call.node.callee) != node.name:
+        return False
+    left = [one for one in node.parameters if one.kind == ""][len(call.arguments) :]
+    return any(one.default is None and one.name not in call.keywords for one in left)
 
 
 def _call_function(vm: Machine, function: Function, call: Call) -> Value:
@@ -115,6 +128,7 @@ def run_function(
     frame.in_step, frame.in_setup = caller.in_step or step, setup or (caller.in_setup and not step)
     frame.in_loader, frame.depth_elsewhere = in_loader, 0 if is_own else caller.depth_elsewhere + 1
     frame.evidence, frame.on_yield = evidence_in(vm, node, frame.scope.path), on_yield
+    frame.guards = vm.guards
     vm.withhold(withheld)
     mark, vm.frame = vm.store.mark(), frame
     vm.entered.add(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpulint.analysis.model import flow, names
-from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind
+from gpulint.analysis.model.devices import UNKNOWN_DEVICE, DeviceKind, SymbolKind
 from gpulint.analysis.model.guards import guard_of, tested_types
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
@@ -65,7 +65,28 @@ def choose(vm: Machine, test: nodes.Expression, then: flow.Block, otherwise: flo
         vm.frame.decided += 1
         return then() if outcome else otherwise()
     arms = [lambda: _assume(vm, test, True) and then(), lambda: _assume(vm, test, False) and otherwise()]
-    return flow.branch(vm, arms, guard_of(vm, test))
+    cells = vm.frame.scope.cells
+    asked = {name: cells[name] for name in _asked_if_on_gpu(test) if name in cells}
+    goes_on = flow.branch(vm, arms, guard_of(vm, test))
+    for name, before in asked.items():
+        after = cells.get(name)
+        # "If it is a GPU, take this one" makes a GPU of nothing that was none.
+        if goes_on and isinstance(after, DeviceValue) and after.device.where is DeviceKind.GPU:
+            was_placed = isinstance(before, DeviceValue) and before.device.is_accelerator
+            if not was_placed and not isinstance(before, Constant | Scalar):
+                vm.store.write(cells, name, before)
+    return goes_on
+
+
+def _asked_if_on_gpu(test: nodes.Expression) -> list[str]:
+    """The variables that are a GPU, or are on one, if a test holds."""
+    if isinstance(test, nodes.Logical) and test.operator == "and":
+        return _asked_if_on_gpu(test.left) + _asked_if_on_gpu(test.right)
+    if isinstance(test, nodes.Comparison) and test.operator == "==":
+        name, _, rest = nodes.path_of(test.left).partition(".")
+        is_cuda = isinstance(test.right, nodes.Constant) and test.right.value == "cuda"
+        return [name] if is_cuda and rest in ("type", "device.type") else []
+    return [nodes.path_of(test.owner)] if isinstance(test, nodes.Attribute) and test.name == "is_cuda" else []
 
 
 def _assume(vm: Machine, test: nodes.Expression, outcome: bool) -> bool:
@@ -83,6 +104,9 @@ def narrow(vm: Machine, test: nodes.Expression, outcome: bool) -> bool:
         _make_certain(vm, test.left)
     if isinstance(test, nodes.Comparison) and test.operator == ("==" if outcome else "!="):
         _narrow_device(vm, test)
+    for name in _asked_if_on_gpu(test) if outcome else ():
+        if isinstance(value := vm.frame.scope.cells.get(name), Tensor) and value.device.is_host:
+            names.bind(vm, name, replace(value, device=UNKNOWN_DEVICE))
     tested = vm.frame.scope.cells.get(test.name) if isinstance(test, nodes.Name) and not outcome else None
     if isinstance(tested, Sequence) and tested.kind == "list" and not tested.items.exact:
         vm.store.write(tested.cells, "items", Items((), False))

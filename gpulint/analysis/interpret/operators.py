@@ -158,9 +158,18 @@ def _is(left: Value, right: Value) -> bool | None:
         return left.value == right.value and type(left.value) is type(right.value)
     if is_none(right) and isinstance(left, Tensor):
         return None if left.optional else False
+    if (same := _same_library(left, right)) is not None:
+        return same
     # A container may have been joined with `None`, and the other branch is worth a look.
     if is_none(right) and isinstance(left, (Instance, Function, Partial, Class, DeviceValue)):
         return False
+    return None
+
+
+def _same_library(left: Value, right: Value) -> bool | None:
+    """For code that serves both kinds of array through one variable."""
+    if isinstance(left, External) and isinstance(right, External):
+        return left.name == right.name if {left.name, right.name} <= {"torch", "numpy"} else None
     return None
 
 
@@ -168,6 +177,8 @@ def _equal(left: Value, right: Value) -> bool | None:
     """Tests of a device are answered for a run on a GPU, so branches for other hardware are left out."""
     if isinstance(left, Constant) and isinstance(right, Constant):
         return left.value == right.value
+    if (same := _same_library(left, right)) is not None:
+        return same
     if left is POSITIVE and literal(right) == 0:
         return False
     left, right = (

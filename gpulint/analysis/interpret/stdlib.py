@@ -250,8 +250,10 @@ def _getattr(vm: Machine, call: Call) -> Value:
 
 def _setattr(vm: Machine, call: Call) -> Value:
     owner, name, value = call.arguments[0], _attribute_name(call.get(1)), call.get(2) or UNKNOWN
-    if name is None and isinstance(owner, Instance) and not vm.frame.in_setup:
-        modules.forget_host_tensors(vm, owner.attributes)
+    is_moved = isinstance(value, Tensor | Opaque) and bool(value.device.moved_from)
+    if name is None and isinstance(owner, Instance) and (is_moved or not vm.frame.in_setup):
+        with vm.store.permanently():  # the tests around it pick the tensors, so no path keeps one
+            modules.forget_host_tensors(vm, owner.attributes)
     vm.set_attribute(owner, name or f"<{call.span.start}>", value, call.span)
     return NONE
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.store import Changes
 from gpulint.analysis.model.values import Call, Function, Scope, Value
 from gpulint.source.python import nodes
@@ -43,6 +44,7 @@ class Frame:
     in_setup: bool = False  # in a constructor or a cached function, or below one
     in_loader: bool = False  # in a dataset or a collate function, or below one
     on_demand: bool = False  # working out one name, rather than running code in its order
+    guards: frozenset[Guard] = frozenset()  # those that held at the call
     decided: int = 0  # how many of its tests had a known outcome
     evidence: dict[str, int] = field(default_factory=dict)  # see `evidence.evidence_in`
     catchers: list[Catcher] = field(default_factory=list)

@@ -85,7 +85,9 @@ def _type(vm: Machine, kind: Value | None, call: Call) -> Conversion:
         origin = replace(factories.host_origin(vm, call, OriginKind.DATA), maker=kind.name, insertion=None)
         dtype = DType(knowledge.legacy_constructors()[kind.name])
         return Conversion(on_gpu(call.span) if is_gpu else on_host(origin), dtype)
-    return Conversion(dtype=DType(None), doubtful=True)
+    # The name of a type, as another tensor's `type()` gives it, also says which device.
+    is_name = isinstance(kind, Scalar | Constant)
+    return Conversion(UNKNOWN_DEVICE if is_name else None, DType(None), doubtful=True)
 
 
 def destination(source: Device, change: Conversion) -> Device:
@@ -101,7 +103,7 @@ def move(vm: Machine, call: Call) -> Value | None:
     source, *given = call.arguments
     change = conversion(vm, call.name.removeprefix(METHOD), given, call)
     if change is None:
-        return None
+        return Scalar("text") if call.name == METHOD + "type" else None
     tensor = as_tensor(vm, source, call.span)
     dtype = change.dtype.name if change.dtype else tensor.dtype
     result = Tensor(destination(tensor.device, change), vm.storage(call.span), tensor.rank, dtype)

@@ -147,6 +147,8 @@ class HostReads(Tracker):
             return None  # shared helpers tell arrays from tensors in ways that are easy to miss
         is_placed = strength >= SymbolKind.INPUT or event.device.is_given
         grade = judge.grade(event.device, seen.entry) if is_placed else None
+        if grade and judge.is_hearsay(event.device, seen, None, on_some_paths=False):
+            return grade._replace(evidence=Evidence.LATENT)
         if grade is None or grade.evidence is not Evidence.CONTRACT:
             return grade
         is_unused = not seen.in_step and not judge.is_shipped(seen.entry)

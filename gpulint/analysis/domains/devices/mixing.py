@@ -276,6 +276,9 @@ class Mixing(Tracker):
             return grade._replace(cost=self._cost(mix))
         if judge.is_in_leftover_main(event.origin.span):
             return Grade(Evidence.LATENT, "if this module is run as a script")
+        on_some_paths = event.host.guards is not None and event.origin.span.path != path
+        if judge.is_hearsay(event.other, mix.seen, event.origin.span, on_some_paths=on_some_paths):
+            return grade._replace(evidence=Evidence.LATENT)
         if grade.evidence is Evidence.CONTRACT and (
             judge.doubts(event.other, mix.seen, adapts=event.origin.mirrors) or _is_staging(mix, strength)
         ):

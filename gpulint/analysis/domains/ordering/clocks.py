@@ -13,6 +13,7 @@ from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.syntax import function_at, statement_at, uses_of_variable, written_with
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
 from gpulint.analysis.evidence.judge import Judge
+from gpulint.analysis.evidence.sites import Site
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, DeviceKind, SymbolKind, on_gpu
@@ -74,6 +75,7 @@ class Clocks(HazardTracker):
         self._is_timing = False
         self._launches_block = False
         self._maybe_waited_at = 0  # when unknown code last had the chance to wait
+        self._loop_read_at = 0  # the step at which the last loop began that reads a result in each pass
         self._began = 0
         self._found: list[tuple[Mistimed, Device, Span]] = []
         self._ignored: set[Span] = set()  # stops that measure no GPU work, such as deadlines
@@ -91,6 +93,8 @@ class Clocks(HazardTracker):
 
     def called(self, call: Call, result: Value) -> Value:
         self._use(call.values())
+        if self._is_timing and self.vm.loops and call.last_name in ("cpu", "item", "tolist"):
+            self._read_in_loop(call)
         if call.name in listed("clocks", "names"):
             self._is_timing = True
             return noted(result, self._reading(call.span))
@@ -108,6 +112,13 @@ class Clocks(HazardTracker):
             interval = call.receiver.note(Interval)
             return noted(result, interval) if interval else result
         return result
+
+    def _read_in_loop(self, call: Call) -> None:
+        """A value of unknown device that each pass reads is most likely that pass's result."""
+        source, loop, frame = call.receiver or call.get(0), self.vm.loops[-1], self.vm.frame
+        is_each_pass = frame.function and not Site(frame.function.node, call.span).is_conditional()
+        if source and is_each_pass and loop.frame is frame and not self.memory.is_host(source):
+            self._loop_read_at = loop.born
 
     def _may_fetch(self, call: Call) -> bool:
         """Whether `to` is given something that may be the host's device."""
@@ -211,7 +222,7 @@ class Clocks(HazardTracker):
         if not set(stop.passes) <= set(start.passes):
             return  # a running total, or the time from one pass to the next: the queue's lag evens out
         waits = [wait for wait in self.timeline.host_waits if start.time < wait[0] < stop.time]
-        if any(loop_born >= start.step for *_, loop_born in waits):
+        if self._loop_read_at > start.step or any(loop_born >= start.step for *_, loop_born in waits):
             return  # a loop that waits on each pass leaves only its last one out
         marks = [one for one in self.timeline.queued() if one.kind is Kind.EVENT and one.time > start.time]
         if len(marks) > 1 or any(mark.switch for mark in marks):

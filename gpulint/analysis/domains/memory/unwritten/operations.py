@@ -10,14 +10,17 @@ from gpulint.analysis.domains.memory.unwritten.allocations import allocation_of
 from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Region, Selection, View, Written
 from gpulint.analysis.domains.memory.unwritten.state import Taint, UnwrittenTracker
 from gpulint.analysis.domains.ordering.buffers import end_of
+from gpulint.analysis.model.bindings import target_names
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import Call, Constant, Scalar, Sequence, Tensor, Value, leaves, literal
 from gpulint.knowledge import torch as knowledge
+from gpulint.source.python import nodes
 
 _listed = partial(knowledge.names, "unwritten", "operations")
+_AFTER_FIRST_PASS = (("==", 0, False), ("!=", 0, True), (">", 0, True), (">=", 1, True), ("<", 1, False))
 
 
 class UnwrittenOperations(UnwrittenTracker):
@@ -138,6 +141,8 @@ class UnwrittenOperations(UnwrittenTracker):
         taint, part = memory.taint(tensor, span), tensor.note(View)
         if part and not written and sum(loop.born > tensor.storage.born for loop in self.vm.loops) > 1:
             return None  # an inner loop over the parts done so far is empty on the first pass
+        if self._skips_first_pass(tensor):
+            return None
         is_meant_as_zero = name == "mul" and any(literal(one) == 0 for one in operation.call.arguments)
         if written or tensor.registered or is_meant_as_zero:
             memory.read(tensor, span, accumulates=written is not None and written.storage is tensor.storage)
@@ -147,6 +152,17 @@ class UnwrittenOperations(UnwrittenTracker):
             is_whole &= not part or part.parts is not None
             return replace(taint, region=Region.POSITION) if is_whole and not self.vm.guards else taint
         return replace(taint, region=Region.PREFIX, pads_rows=True) if name in _listed("joining") else taint
+
+    def _skips_first_pass(self, tensor: Tensor) -> bool:
+        """Whether a test such as `i > 0` lets a loop fill or replace the tensor before it is read."""
+        loops = (loop.node for loop in self.vm.loops if loop.born > tensor.storage.born)
+        counters = {name for one in loops if isinstance(one, nodes.For) for name in target_names(one.target)}
+        return any(
+            nodes.path_of(test.left) in counters
+            and (test.operator, getattr(test.right, "value", None), holds) in _AFTER_FIRST_PASS
+            for test, holds in self.vm.tests_passed()
+            if isinstance(test, nodes.Comparison)
+        )
 
     def entry_finished(self, entry: Entry, result: Value) -> None:
         """A result with holes will be taken for a whole one."""
