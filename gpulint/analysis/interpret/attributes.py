@@ -62,7 +62,7 @@ def read(vm: Machine, owner: Value, name: str, span: Span) -> Value:
         member = classes.member_of(vm, owner, name)
         return _bound(vm, member, owner, span) if member else Method(owner, name)
     if isinstance(owner, DeviceValue):
-        return owner if name == "type" else Scalar()
+        return owner if name == "type" else Scalar("object")  # its index is no number that was chosen
     if isinstance(owner, Sequence) and owner.kind == "tuple":
         fields = (
             map(literal, owner.cells["fields"].members) if "fields" in owner.cells else ("values", "indices")

@@ -83,6 +83,7 @@ def configure(vm: Machine, module: Instance, call: Call) -> None:
     """Does the work of the constructor of a class from `torch.nn`."""
     module.made_by = call
     row, given = knowledge.layers().get(module.layer), call.keywords.get("device")
+    given = given or next(filter(_is_device, call.arguments), None)
     if row is None:
         module.attributes[CHILDREN] = _members(vm, module.layer, call)
     elif call.open_keywords or (given and not is_none(given)):
@@ -99,6 +100,10 @@ def configure(vm: Machine, module: Instance, call: Call) -> None:
     ):
         module.attributes[DEVICE] = UNKNOWN_DEVICE
     module.attributes[DTYPE] = DType(arguments.given_dtype(call, dtype_of(module)))
+
+
+def _is_device(value: Value) -> bool:
+    return isinstance(value, DeviceValue) or str(literal(value)).startswith("cuda")
 
 
 def _members(vm: Machine, layer: str, call: Call) -> Sequence | Mapping:

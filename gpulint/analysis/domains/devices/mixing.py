@@ -90,7 +90,7 @@ class Mixing(Tracker):
     def _converts_a_non_tensor(self, call: Call) -> bool:
         given = [nodes.path_of(one.value) for one in getattr(call.node, "arguments", ())[:1]]
         return any(
-            not holds and tested_types(test) == {"Tensor"} and nodes.path_of(test.arguments[0].value) in given
+            not holds and "Tensor" in tested_types(test) and nodes.path_of(test.arguments[0].value) in given
             for test, holds in self.vm.tests_passed()
             if isinstance(test, nodes.Call)
         )
