@@ -13,7 +13,6 @@ from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.syntax import function_at, statement_at, uses_of_variable, written_with
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
 from gpulint.analysis.evidence.judge import Judge
-from gpulint.analysis.evidence.sites import Site
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, DeviceKind, SymbolKind, on_gpu
@@ -75,7 +74,8 @@ class Clocks(HazardTracker):
         self._is_timing = False
         self._launches_block = False
         self._maybe_waited_at = 0  # when unknown code last had the chance to wait
-        self._loop_read_at = 0  # the step at which the last loop began that reads a result in each pass
+        self._unseen_at = 0  # the step at which a function last ran that could not be followed
+        self._collectives: set[Span] = set()
         self._began = 0
         self._found: list[tuple[Mistimed, Device, Span]] = []
         self._ignored: set[Span] = set()  # stops that measure no GPU work, such as deadlines
@@ -93,8 +93,8 @@ class Clocks(HazardTracker):
 
     def called(self, call: Call, result: Value) -> Value:
         self._use(call.values())
-        if self._is_timing and self.vm.loops and call.last_name in ("cpu", "item", "tolist"):
-            self._read_in_loop(call)
+        if call.name.startswith("torch.distributed."):
+            self._collectives.add(call.span)
         if call.name in listed("clocks", "names"):
             self._is_timing = True
             return noted(result, self._reading(call.span))
@@ -113,13 +113,6 @@ class Clocks(HazardTracker):
             return noted(result, interval) if interval else result
         return result
 
-    def _read_in_loop(self, call: Call) -> None:
-        """A value of unknown device that each pass reads is most likely that pass's result."""
-        source, loop, frame = call.receiver or call.get(0), self.vm.loops[-1], self.vm.frame
-        is_each_pass = frame.function and not Site(frame.function.node, call.span).is_conditional()
-        if source and is_each_pass and loop.frame is frame and not self.memory.is_host(source):
-            self._loop_read_at = loop.born
-
     def _may_fetch(self, call: Call) -> bool:
         """Whether `to` is given something that may be the host's device."""
         change = transfers.conversion(self.vm, "to", call.arguments[call.name.startswith(METHOD) :], call)
@@ -132,6 +125,8 @@ class Clocks(HazardTracker):
         if not self._is_timing or call.last_name in listed("calls", "keeping"):
             return
         given = [*call.values(), *([call.receiver] if call.receiver else [])]
+        if call.name[:1] in ("", ".") and any(isinstance(one, Opaque) for one in call.values()):
+            self._unseen_at = self.vm.steps
         if runs_a_model(call):
             if (
                 call.name == ".__call__"
@@ -222,7 +217,7 @@ class Clocks(HazardTracker):
         if not set(stop.passes) <= set(start.passes):
             return  # a running total, or the time from one pass to the next: the queue's lag evens out
         waits = [wait for wait in self.timeline.host_waits if start.time < wait[0] < stop.time]
-        if self._loop_read_at > start.step or any(loop_born >= start.step for *_, loop_born in waits):
+        if any(loop_born >= start.step for *_, loop_born in waits):
             return  # a loop that waits on each pass leaves only its last one out
         marks = [one for one in self.timeline.queued() if one.kind is Kind.EVENT and one.time > start.time]
         if len(marks) > 1 or any(mark.switch for mark in marks):
@@ -230,6 +225,8 @@ class Clocks(HazardTracker):
         if self.vm.frame.in_setup:
             self._ignored.add(stop.span)  # what a constructor times is loading or compiling
         inside = [work for work in stop.queued if work.time > start.time]
+        if self._unseen_at > start.step:  # that is what is timed; the rest only gathers its result
+            inside = [work for work in inside if work.heavy and work.span not in self._collectives]
         waited_for_nothing = not waits or self.timeline.last_completed < start.time
         if work := _heaviest(
             [one for one in inside if one.heavy or (waited_for_nothing and self._is_deliberate(one))]
