@@ -9,6 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +20,8 @@ Result = TypeVar("Result")
 
 _FORKS = sys.platform == "linux"  # elsewhere forking is missing or unsafe
 _OBJECTS_BETWEEN_COLLECTIONS = 1_400_000  # about 200 MB; a small project is done before the first
+# Freed memory is seldom given back, so a full worker is replaced; but not before its start has paid off.
+_FULL_MEGABYTES, _FEWEST_TASKS = 720, 100
 _ENDING_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
@@ -67,10 +70,18 @@ def _serve(work: Callable[[Any], object], pipe: Connection, inherited: Sequence[
     def answer() -> None:
         gc.enable()  # between tasks; starting a thread for each would cost a tenth of a run
         with suppress(EOFError, OSError):
-            while True:
-                pipe.send(work(pipe.recv()))
+            for done in count(1):
+                pipe.send((work(pipe.recv()), done >= _FEWEST_TASKS and _peak_megabytes() > _FULL_MEGABYTES))
 
     with_deep_stack(answer)
+
+
+def _peak_megabytes() -> int:
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
 def run_in_workers(
@@ -90,12 +101,12 @@ def run_in_workers(
                 worker = workers[pipe]
                 task = worker.task
                 try:
-                    result = worker.pipe.recv()
+                    result, is_full = worker.pipe.recv()
                 except (EOFError, OSError):
                     workers.pop(pipe).stop()
                     result = on_death(task, _cause(worker.process.exitcode))
                 else:
-                    if waiting:
+                    if waiting and not is_full:
                         worker.give(waiting.popleft())
                     else:
                         workers.pop(pipe).stop()

@@ -10,6 +10,7 @@ import libcst
 import pytest
 from engine_support import BUG, GPULINT, HEADER, KERNEL
 
+from gpulint.engine import workers
 from gpulint.source.files import MAX_SOURCE_BYTES
 from gpulint.source.python.limits import MAX_DEPTH, MAX_TOKENS, check_limits
 from gpulint.source.text import LimitError
@@ -255,3 +256,12 @@ def test_a_signal_ends_the_run_quietly_and_leaves_no_worker(space, send, number,
         # Workers hold the pipes too, so these end only once every worker has.
         assert process.communicate(timeout=60) == (b"", b"")
         assert process.returncode == status
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the patched limits reach only a forked worker")
+def test_a_worker_that_is_full_is_replaced_and_no_task_is_lost(monkeypatch):
+    monkeypatch.setattr(workers, "_FULL_MEGABYTES", 0)
+    monkeypatch.setattr(workers, "_FEWEST_TASKS", 2)
+    done = dict(workers.run_in_workers(lambda task: os.getpid(), range(5), 1, lambda task, cause: None))
+    assert list(done) == [0, 1, 2, 3, 4]
+    assert done[0] == done[1] != done[2] == done[3] != done[4]
