@@ -41,6 +41,7 @@ def loop_sync(facts: Facts) -> Iterator[Diagnostic]:
         why, advice = _WORDS[event.waste]
         if event.condition:
             related.append(Label(event.condition, "the value is used only when this holds"))
+        related += (Label(span, "this waits too") for span in event.others)
         reader = _READERS[event.reader.rpartition(".")[2]]
         message = f"{reader} waits for the GPU on every pass of the loop, {why}"
         at = Label(event.span, "blocks the host")

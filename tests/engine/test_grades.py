@@ -61,3 +61,21 @@ def test_a_race_in_a_closure_can_be_silenced_at_its_call(space):
     assert [(one["code"], one["location"]["row"]) for one in space.json()] == [("GPU202", 8)]
     space.write({"warm.py": RACE.format("  # noqa: GPU202")})
     assert space.json() == []
+
+
+def test_a_loop_that_waits_names_its_other_reads(space):
+    source = """
+import torch
+model = torch.nn.Linear(2, 1).cuda()
+total = recent = 0
+for batch in torch.load("batches.pt"):
+    loss = model(batch).sum()
+    loss.backward()
+    total += loss.item()
+    recent += loss.item()
+print(total, recent)
+"""
+    space.write({"train.py": source.lstrip()})
+    [finding] = space.json()
+    others = [one["location"]["row"] for one in finding["related"] if one["message"] == "this waits too"]
+    assert (finding["code"], finding["location"]["row"], others) == ("GPU107", 7, [8])

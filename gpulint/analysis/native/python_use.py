@@ -7,14 +7,14 @@ import re
 
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.native.events import Export, NativeEvent, UnguardedWork
-from gpulint.index import Index, Symbol
+from gpulint.index import Index, Role, Symbol
 from gpulint.knowledge import table
 from gpulint.source.project import Project
 from gpulint.source.text import HEADER_SUFFIXES, NATIVE_SUFFIXES
 
 
 def is_harmless(facts: Facts, event: NativeEvent) -> bool:
-    """Whether the fault is in dead code, or is a missing guard for which autograd makes up."""
+    """Whether the fault is in dead code, or is a missing guard for which Python makes up."""
     index, path = facts.index, event.at.use.path
     if facts.project.derived(_is_never_included, path) and not index.naming_file(os.path.basename(path)):
         return True
@@ -26,7 +26,25 @@ def is_harmless(facts: Facts, event: NativeEvent) -> bool:
         return False
     # The engine runs a node on the thread of its gradients' device, with that device selected.
     users = [user for export in event.exports for user in _users(index, export, export.name) if user.name]
-    return bool(users) and all(_is_autograd_backward(index, user) for user in users)
+    is_backward = all(_is_autograd_backward(index, user) for user in users)
+    return bool(users) and (
+        is_backward or (event.cause == "missing" and _has_a_gpu_per_process(index, users))
+    )
+
+
+def _has_a_gpu_per_process(index: Index, users: list[Symbol]) -> bool:
+    """Whether the project selects each process's device. A library's example says nothing of its users."""
+    setters = [
+        one for one in index.users_anywhere("torch.cuda.set_device") if index.role(one.path) is not Role.TEST
+    ]
+    if any(index.reached(*one).in_library for one in users):
+        setters = [one for one in setters if index.reached(*one).in_library]
+    spreads = ".DataParallel device_map="
+    return (
+        bool(setters)
+        and bool(index.users_anywhere(".init_process_group"))
+        and not any(index.role(one.path) is not Role.TEST for one in index.users_anywhere(spreads))
+    )
 
 
 def is_called_under_guard(index: Index, event: UnguardedWork) -> bool:

@@ -109,3 +109,4 @@ class LoopRead:
     via: tuple[Span, ...]
     condition: Span | None = None  # under which the value is used
     grade: Grade = PROVED
+    others: tuple[Span, ...] = ()  # further reads in the loop, which would keep it waiting

@@ -224,7 +224,9 @@ class LoopReads(Tracker):
                 event = replace(event, grade=grade._replace(cost=cost))
                 best[event.loop] = max(best.get(event.loop, event), event, key=_rate)
         for event in best.values():
-            self.vm.facts.add(event)
+            reads = (one.event for one in self._candidates if one.event.loop == event.loop)
+            others = {one.span for one in reads if one.span.path == event.span.path} - {event.span}
+            self.vm.facts.add(replace(event, others=tuple(sorted(others))))
 
 
 def _rate(event: LoopRead) -> Rate:
