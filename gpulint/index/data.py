@@ -9,7 +9,7 @@ from gpulint.index.modules import Modules, Symbol
 from gpulint.index.roles import Role
 from gpulint.knowledge import torch as knowledge
 
-_DEEPEST_HELPER = 3
+_DEEPEST_HELPER = 5
 _DEVICE_FEATURES = frozenset({".device", ".cuda", ".to", "device="})
 
 

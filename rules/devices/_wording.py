@@ -8,6 +8,7 @@ from gpulint.analysis.domains.devices.events import Misplaced
 from gpulint.analysis.facts import Facts
 from gpulint.analysis.fix_safety import can_create_on_device
 from gpulint.analysis.model.devices import Device, Origin, OriginKind, SymbolKind
+from gpulint.knowledge.torch import legacy_constructors
 from gpulint.rule import Diagnostic, Label, Rewrite
 from gpulint.source.text import Span
 
@@ -45,7 +46,11 @@ def whereabouts(device: Device) -> str:
 def remedy(facts: Facts, event: Misplaced) -> str:
     origin = event.origin
     if origin.insertion is None and not origin.omitted_device:
-        return f"move it with `.to({origin.suggestion or event.other_spelling or 'device'})`"
+        device = origin.suggestion or event.other_spelling or "device"
+        if origin.maker in legacy_constructors() and origin.made is OriginKind.DATA and not origin.literal:
+            # It raises if its data is on a GPU already, before any `.to()` could run.
+            return f"make it with `torch.as_tensor(data, dtype=..., device={device})`"
+        return f"move it with `.to({device})`"
     destination = _direct_destination(event)
     device = facts.text(destination) if destination else origin.suggestion
     advice = f"pass `device={device}`"

@@ -42,7 +42,7 @@ def unguarded_access(facts: Facts) -> Iterator[Diagnostic]:
             when = f"because a size of {event.size:,} does not fill blocks of {event.block:,}"
         access, verb = ("store", "writes") if event.writes else ("load", "reads")
         guard = (
-            "return early with `if (index >= size) return;`"
+            "put the access under `if (index < size)`, leaving any `__syncthreads()` outside it"
             if event.is_cuda
             else "pass `mask=offsets < size`"
         )

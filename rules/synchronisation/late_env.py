@@ -27,7 +27,8 @@ def late_env(facts: Facts) -> Iterator[Diagnostic]:
             f"`{event.name}` is set after {moment}, so it is silently ignored",
             Label(event.span, "too late"),
             tuple(related),
-            f"set it before the line that {action}, or in the shell that starts the program",
+            f"set it before the line that {action}, where it will override the shell's value; "
+            "or delete this line, and set it in the shell that starts the program",
             event.via,
             grade=slight("the first GPU is used either way") if event.picks_first_gpu else PROVED,
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpulint.analysis.domains.memory.unwritten.events import UnwrittenRead
 from gpulint.analysis.facts import Facts
 from gpulint.findings import Severity
+from gpulint.grades import PROVED, latent
 from gpulint.rule import Diagnostic, Label, Rewrite, rule
 
 from . import _wording
@@ -35,6 +36,7 @@ def unwritten_output(facts: Facts) -> Iterator[Diagnostic]:
             _advice(event, name),
             event.via,
             _rewrite(facts, event, name),
+            grade=latent(event.doubt) if event.doubt else PROVED,
         )
 
 

@@ -108,6 +108,13 @@ def help_for(tmp_path, code):
     return finding.help
 
 
+def test_a_legacy_constructor_is_replaced_rather_than_moved(tmp_path):
+    code = (
+        "import torch\ndef f(rows):\n    return torch.BoolTensor(rows == 0) * torch.ones(3, device='cuda')\n"
+    )
+    assert "torch.as_tensor(" in help_for(tmp_path, code)
+
+
 def test_the_advice_names_the_device_that_the_code_moves_to(tmp_path):
     code = HEADER + "return torch.ones(3).to(self.encoder.device)\n"
     assert help_for(tmp_path, code) == "pass `device=self.encoder.device`"

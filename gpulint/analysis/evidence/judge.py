@@ -115,6 +115,8 @@ class Judge(Tracker):
             return False
         if parameters.is_meant_for_host(symbol) and entry.node not in parameters.stateful:
             return True
+        if parameters.is_often_host_data(symbol):
+            return True
         if seen.in_step or seen.in_setup:
             return not seen.in_step and not device.is_given
         is_far = len(seen.sites) > 1 and symbol.kind is SymbolKind.ARGUMENT and not adapts

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import DeviceKind, DeviceSymbol, SymbolKind
+from gpulint.analysis.model.guards import tested_types
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -43,6 +44,12 @@ def _is_text(value: Value) -> bool:
     return isinstance(literal(value), str) or (isinstance(value, Scalar) and value.kind == "text")
 
 
+def _is_dictionary_test(test: nodes.Expression, symbol: DeviceSymbol) -> bool:
+    if not isinstance(test, nodes.Call) or "dict" not in tested_types(test):
+        return False
+    return nodes.path_of(test.arguments[0].value) == symbol.name
+
+
 class Usage(NamedTuple):
     asked_for_device: set[DeviceSymbol]
     combined: set[DeviceSymbol]  # with something else on a device
@@ -60,6 +67,10 @@ class Parameters(Tracker):
         self._given_to_host_code: set[DeviceSymbol] = set()  # also by a helper, or to any host library
         self.holders: set[DeviceSymbol] = set()  # of objects and dictionaries, whose parts may be anywhere
         self.stateful: set[nodes.Function | None] = set()  # entries whose object has layers or parameters
+        self._settings: set[DeviceSymbol] = (
+            set()
+        )  # read by key where a test has shown them to be dictionaries
+        self._indices: set[DeviceSymbol] = set()  # of unknown type, and used to index something else
         self._combined: set[DeviceSymbol] = set()
         self._asked_for_device: defaultdict[nodes.Function, set[DeviceSymbol]] = defaultdict(set)
         self._host_side: set[nodes.Function] = set()
@@ -98,6 +109,14 @@ class Parameters(Tracker):
             return function is not None
         is_plain = symbol.kind is SymbolKind.ARGUMENT and not self._asked_for_device[function]
         return is_plain and any(one.function is function for one in given)
+
+    def is_often_host_data(self, symbol: DeviceSymbol) -> bool:
+        """Whether an argument is a dictionary of settings, or indices that SciPy may have matched."""
+        if symbol.kind is not SymbolKind.ARGUMENT:
+            return False
+        return symbol in self._settings or (
+            symbol in self._indices and bool(self.vm.index.users_anywhere(".linear_sum_assignment"))
+        )
 
     def is_unused_option(self, symbol: DeviceSymbol) -> bool:
         """Whether a later, optional parameter is never asked for its device, and meets no other."""
@@ -162,6 +181,12 @@ class Parameters(Tracker):
             self._give_to_host_code(leaves(operands[1]))
         elif isinstance(owner, Opaque) and owner.device.symbol and _is_text(operands[1]):
             self.holders.add(owner.device.symbol)
+        elif isinstance(owner, Opaque):
+            given = (one.device.symbol for one in leaves(operands[1]) if isinstance(one, Opaque))
+            self._indices.update(one for one in given if one and one != owner.device.symbol)
+        if isinstance(owner, Tensor | Opaque) and (symbol := owner.device.symbol) and _is_text(operands[1]):
+            if any(holds and _is_dictionary_test(test, symbol) for test, holds in self.vm.tests_passed()):
+                self._settings.add(symbol)
         return result
 
     def _give_to_host_code(self, values: list[Value]) -> None:

@@ -42,6 +42,12 @@ def number_in(value: Value | None) -> float | None:
     return float(size.value) if size and size.value is not None else None
 
 
+def multiplies_zeros(name: str, call: Call) -> bool:
+    """A Python factor is not cast to the half type first, so even a huge one gives zeros."""
+    peaks = (one.note(Peak) for one in call.arguments)
+    return name == "mul" and any(one and one.kind == "uniform" and one.value == 0 for one in peaks)
+
+
 def is_blank(name: str, call: Call, is_cast: bool) -> bool:
     given = [leaf for value in call.arguments for leaf in leaves(value)]
     if is_cast or is_in(name, "operations", "rearranges") or is_in(name, "operations", "keeps_zeros"):
@@ -158,6 +164,8 @@ def _arithmetic(name: str, call: Call) -> Peak | None:
     peaks = [one.note(Peak) for one in call.arguments]
     left, right = (peak.value if peak else number for peak, number in zip(peaks, numbers, strict=True))
     held, kinds = peaks[0] or peaks[1], {one.kind for one in peaks if one}
+    if multiplies_zeros(name, call):
+        return Peak(0, call.span, "uniform")
     if name == "mul" and (filler := next((one for one in numbers if one and one <= -_LARGE), None)):
         return peaks[numbers.index(filler)] or Peak(filler, call.span)
     if held and held.kind in ("counts", "fractions") and len(kinds) == 1 and not all(peaks):

@@ -7,7 +7,14 @@ from dataclasses import replace
 from functools import reduce
 
 from gpulint.analysis.domains.half.notes import Blank, Half, Misfit, Note, Peak, Suspect, is_in, plain
-from gpulint.analysis.domains.half.peaks import counted, found_positions, is_blank, number_in, peak_of
+from gpulint.analysis.domains.half.peaks import (
+    counted,
+    found_positions,
+    is_blank,
+    multiplies_zeros,
+    number_in,
+    peak_of,
+)
 from gpulint.analysis.domains.half.types import HalfTypes, promoted, short_name
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
@@ -133,7 +140,7 @@ class HalfRanges(Tracker):
                 wider = (one.note(Peak) for one in operands if isinstance(one, Tensor) and not one.note(Half))
                 for held in (one for one in wider if one and one.kind in ("counts", "filler", "causal")):
                     suspects += self._convert(held, half, call.span)
-            if not is_cast:
+            if not is_cast and not multiplies_zeros(name, call):
                 suspects += self._check_numbers(name, call, half, peak)
             if peak and abs(peak.value or 0) >= half.limit("overflows_at") and peak.kind != "scaled":
                 peak = None  # it has been reported

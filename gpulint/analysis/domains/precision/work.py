@@ -110,9 +110,26 @@ class Tf32Ops(Tracker):
         switch = table.switch_of().get(name)
         if switch is None or not _multiplies_matrices(name, call, operation.inputs):
             return None
+        if name.lower() in ("conv1d", "conv2d", "conv3d") and self._may_bypass_cudnn(operation):
+            return None
         dtypes = [tensor.dtype for tensor in operation.inputs] + ([modules.dtype_of(layer)] if layer else [])
         device = accelerator_among([operation.result])
         return self._work(call, name, switch, dtypes, device, layer is not None)
+
+    def _may_bypass_cudnn(self, operation: Operation) -> bool:
+        """In float32, PyTorch runs a depthwise convolution with its own kernel, unless channels come last."""
+        made = operation.layer.made_by if operation.layer else None
+        groups = (made or operation.call).get(6, "groups")
+        if groups is None or literal(groups) == 1:
+            return False
+        channels = made.get(0, "in_channels") if made else None
+        if (
+            isinstance(literal(channels), int)
+            and isinstance(literal(groups), int)
+            and literal(channels) != literal(groups)
+        ):
+            return False
+        return not self.vm.index.users_anywhere(".channels_last .channels_last_3d")
 
     def of_call(self, call: Call) -> Float32Op | None:
         """Of a model from another library."""

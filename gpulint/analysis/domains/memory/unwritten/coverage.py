@@ -69,6 +69,7 @@ class Write:
     loops: tuple[Loop, ...]  # that have begun since the allocation
     is_skippable: bool = False  # some passes of its loop leave it out
     is_certain: bool = False  # its conditions are those under which the memory exists at all
+    is_per_pass: bool = False  # it goes to its loop's counter, and no test compares that counter
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,26 @@ def gap(writes: tuple[Write, ...], running: list[Loop], made: Allocation) -> tup
         if is_shared and all(_leaves_out(write, part, running, made) for write in writes):
             return dimension, Region.HOLED if first.loops and first.is_skippable else part.region
     return None
+
+
+def is_plain(write: Write, dimension: int, made: Allocation) -> bool:
+    """Whether the gap that a write leaves is there whatever the bounds of loops and slices come to."""
+    part = write.parts[dimension]
+    if made.attribute or part.is_fixed or part.region in (Region.HOLED, Region.SKIPPED):
+        return True
+    if part.region is Region.PREFIX:
+        return part.node is not None and _varies(part.node, write.loops)
+    return write.is_skippable and write.is_per_pass
+
+
+def is_per_pass(vm: Machine, selected: Parts, loops: tuple[Loop, ...]) -> bool:
+    counters = {
+        name for one in loops if isinstance(one.node, nodes.For) for name in target_names(one.node.target)
+    }
+    used = counters & {part.spelling for part in selected}
+    tests = (one for test, _ in vm.tests_passed() for one in nodes.walk(test))
+    sides = (side for one in tests if isinstance(one, nodes.Comparison) for side in (one.left, one.right))
+    return bool(used) and used.isdisjoint(map(nodes.path_of, sides))
 
 
 def _leaves_out(write: Write, part: Selection, running: list[Loop], made: Allocation) -> bool:

@@ -17,3 +17,4 @@ class UnwrittenRead:
     in_kernel: Span | None = None  # where a kernel that `read` launches needs the old values
     accumulates: bool = False
     is_parameter: bool = False
+    doubt: str = ""  # what may make it harmless, unless it is one of the plain kinds

@@ -8,7 +8,7 @@ from functools import partial
 from gpulint.analysis.domains.memory.unwritten import coverage
 from gpulint.analysis.domains.memory.unwritten.allocations import allocation_of
 from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Region, Selection, View, Written
-from gpulint.analysis.domains.memory.unwritten.state import Taint, UnwrittenTracker
+from gpulint.analysis.domains.memory.unwritten.state import UNLESS_DISCARDED, Taint, UnwrittenTracker
 from gpulint.analysis.domains.ordering.buffers import end_of
 from gpulint.analysis.model.bindings import target_names
 from gpulint.analysis.model.machine import Machine
@@ -100,7 +100,7 @@ class UnwrittenOperations(UnwrittenTracker):
         regrows = name == "copy_" and target is not None and self.memory.is_untouched(target)
         for tensor in () if regrows or name in _listed("selecting") else _inputs_read(operation, name):
             self._use(tensor, operation, name)
-        if target and (name == "masked_fill_" or operation.kind == "store"):
+        if target and all(one is not target for one in _inputs_read(operation, name)):
             without(target, Taint)
         if target:
             self.memory.write(target, self._written_parts(operation, target, name), call.span)
@@ -131,9 +131,16 @@ class UnwrittenOperations(UnwrittenTracker):
         is_kept = operation.written is not None and taint.region is None
         if spreads or is_kept or operation.kind == "read" or (reduces and len(call.values()) == 1):
             memory.report(taint)
+        if memory.is_untouched(tensor) and taint.region is not Region.POSITION:
+            taint = taint if self._accumulates(tensor, call, name) else taint.doubted(UNLESS_DISCARDED)
         for result in leaves(operation.result):
             if isinstance(result, Tensor) and not result.note(Taint):
                 result.notes += (taint,)
+
+    def _accumulates(self, tensor: Tensor, call: Call, name: str) -> bool:
+        if name in ("add", "sub"):
+            return any(loop.born > tensor.storage.born for loop in self.vm.loops)
+        return name in _listed("accumulating") and tensor is call.get(0, "input")
 
     def _untouched(self, tensor: Tensor, operation: Operation, name: str) -> Taint | None:
         """Placeholders and padding are computed with too, so most results are only followed further."""
@@ -144,7 +151,10 @@ class UnwrittenOperations(UnwrittenTracker):
         if self._skips_first_pass(tensor):
             return None
         is_meant_as_zero = name == "mul" and any(literal(one) == 0 for one in operation.call.arguments)
-        if written or tensor.registered or is_meant_as_zero:
+        if is_meant_as_zero and not written:
+            memory.report(taint)
+            return None
+        if written or tensor.registered:
             memory.read(tensor, span, accumulates=written is not None and written.storage is tensor.storage)
             return None
         if taint.allocation.run != memory.run:  # other methods may fill it bit by bit

@@ -22,6 +22,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 MOST_HELD = 400
+UNLESS_DISCARDED = "unless what is computed from it is overwritten or ignored"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Taint(Fact):
 
     def joined(self, other: Taint | None) -> Taint | None:
         return other and self
+
+    def doubted(self, doubt: str) -> Taint:
+        return replace(self, event=replace(self.event, doubt=self.event.doubt or doubt))
 
 
 class UnwrittenTracker(Tracker):
@@ -103,7 +107,8 @@ class Allocations(UnwrittenTracker):
         elif state and state.writes is not None:
             loops = tuple(loop for loop in self.vm.loops if loop.born > target.storage.born)
             is_certain = bool(self.vm.guards) and self.vm.guards <= self.allocations[target.storage].guards
-            write = Write(span, parts, loops, is_certain=is_certain)
+            is_per_pass = bool(loops) and coverage.is_per_pass(self.vm, parts, loops)
+            write = Write(span, parts, loops, is_certain=is_certain, is_per_pass=is_per_pass)
             self._partial[self.allocations[target.storage].span].append(write)
             if not any(one.span == span and one.loops == write.loops for one in state.writes):
                 self.remember(target.storage, Written((*state.writes, write)))
@@ -134,6 +139,8 @@ class Allocations(UnwrittenTracker):
         if not found or found[0] in restricted or (restricted and not first.parts[0].is_counted):
             return None
         taint = self.taint(tensor, span)
+        if not coverage.is_plain(first, found[0], taint.allocation):
+            taint = taint.doubted("unless the writes cover all of it")
         event = replace(taint.event, partly_written=first.span)
         return replace(taint, event=event, region=found[1], pads_rows=found == (0, Region.PREFIX))
 
@@ -142,6 +149,8 @@ class Allocations(UnwrittenTracker):
         taint = self.taint(tensor, span)
         in_loop = any(loop.born > tensor.storage.born for loop in self.vm.loops)
         taint = replace(taint, on_some_passes=in_loop and self.vm.guards > taint.allocation.guards)
+        if not accumulates and not taint.event.is_parameter:
+            taint = taint.doubted(UNLESS_DISCARDED)
         self.report(replace(taint, event=replace(taint.event, accumulates=accumulates, in_kernel=kernel)))
         self.remember(tensor.storage, FILLED)
 
@@ -150,7 +159,7 @@ class Allocations(UnwrittenTracker):
 
     def finished(self) -> None:
         reported: set[Span] = set()
-        for taint, unless_called in self._found:
+        for taint, unless_called in sorted(self._found, key=lambda one: bool(one[0].event.doubt)):
             site = taint.allocation.span
             files = {self.vm.facts.path, site.path, taint.event.read.path}
             if len(files) == 3 and taint.allocation.guards:
@@ -172,7 +181,19 @@ class Allocations(UnwrittenTracker):
             is_growing = found is not None and found[1] in (Region.POSITION, Region.WINDOW, Region.INDEXED)
             is_read_whole = taint.region is not None
             return replace(event, partly_written=writes[0].span) if is_growing and is_read_whole else None
-        return None if event.is_parameter and self._may_be_loaded(made) else event
+        if event.is_parameter and self._may_be_loaded(made):
+            return None
+        if event.is_parameter and self._project_fills_by_name():
+            return replace(event, doubt="unless the project's own loader fills it")
+        return event
+
+    def _project_fills_by_name(self) -> bool:
+        index, rows = self.vm.index, table("unwritten")["loading"]
+        if any(index.users_anywhere("." + name) for name in rows["by_name"].split()):
+            return True
+        return not set(index.users_anywhere(rows["listing"])).isdisjoint(
+            index.users_anywhere(rows["storing"])
+        )
 
     def _is_private(self, made: Allocation) -> bool:
         """Whether an attribute is assigned once, and only its own class names it."""
