@@ -185,8 +185,8 @@ class Parameters(Tracker):
             given = (one.device.symbol for one in leaves(operands[1]) if isinstance(one, Opaque))
             self._indices.update(one for one in given if one and one != owner.device.symbol)
         if isinstance(owner, Tensor | Opaque) and (symbol := owner.device.symbol) and _is_text(operands[1]):
-            if any(holds and _is_dictionary_test(test, symbol) for test, holds in self.vm.tests_passed()):
-                self._settings.add(symbol)
+            tests = (test for test, holds in self.vm.tests_passed() if holds)
+            self._settings.update(symbol for test in tests if _is_dictionary_test(test, symbol))
         return result
 
     def _give_to_host_code(self, values: list[Value]) -> None:
