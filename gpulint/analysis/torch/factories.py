@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import (
     UNKNOWN_DEVICE,
     Device,
@@ -74,6 +75,9 @@ def _take_as_given(vm: Machine, dtype: DType, source: Opaque | Tensor, call: Cal
         (frame.function.owner or frame.function).node, _HOST_WORK
     ):
         return
+    owner = frame.function.owner
+    if owner and not classes.is_module(vm, owner) and not vm.uses(owner.node, ".device .to .cuda device="):
+        return  # a plain class with no word of a device prepares data, as a tokenizer does
     if USES_NUMPY not in frame.evidence and vm.index.role(call.span.path) is Role.LIBRARY:
         written = (one.value for one in getattr(call.node, "arguments", ()) if one.keyword == "dtype")
         name = "".join(nodes.path_of(one).removesuffix(".dtype") for one in written)
