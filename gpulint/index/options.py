@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain
 
 from gpulint.index.modules import Modules
 from gpulint.source.python.parse import python_tree
@@ -15,6 +17,9 @@ def stays_off(modules: Modules, option: str) -> bool:
     project, name = modules.project, option.removeprefix("self.")
     if project.containing(name, *CONFIGURATION_SUFFIXES) or modules.nominated("--" + name.replace("_", "-")):
         return False
+    records = (modules.record(path) for path in modules.nominated(name))
+    if any(f"{name}=True" in one.features for each in records for one in each.definitions.values()):
+        return False  # the usual answer, without parsing again
     every = _nodes(modules, name)
     is_stored = any(isinstance(one, ast.Assign) and ast.unparse(one.targets[0]) == option for one in every)
     if option == "self.training" or (option != name and not is_stored):
@@ -31,13 +36,16 @@ def stays_off(modules: Modules, option: str) -> bool:
     # A module's `forward` is called under any name.
     if not positions or any(callee in ("forward", "__call__") for callee, _ in positions):
         return False
-    given = [value for node in every for value in _values(node, name)]
-    for callee, at in positions:
-        for call in every if callee == "__init__" else _nodes(modules, callee):
-            if isinstance(call, ast.Call) and _last_name(call.func) == callee:
-                given += [one for one in call.args[:at] if isinstance(one, ast.Starred)]
-                given += call.args[at : at + 1]
-    return all(getattr(one, "value", None) is False or _is_option(one, name) for one in given)
+    given = (value for node in every for value in _values(node, name))
+    passed = (
+        one
+        for callee, at in sorted(positions)
+        for call in (every if callee == "__init__" else _nodes(modules, callee))
+        if isinstance(call, ast.Call) and _last_name(call.func) == callee
+        for place, one in enumerate(call.args[: at + 1])
+        if place == at or isinstance(one, ast.Starred)
+    )
+    return all(getattr(one, "value", None) is False or _is_option(one, name) for one in chain(given, passed))
 
 
 def _is_option(value: ast.AST, name: str) -> bool:
@@ -46,8 +54,13 @@ def _is_option(value: ast.AST, name: str) -> bool:
 
 
 def _nodes(modules: Modules, word: str) -> list[ast.AST]:
-    trees = (python_tree(modules.project.text_or_empty(path)) for path in modules.nominated(word))
-    return [node for tree in trees if tree for node in ast.walk(tree)]
+    return [node for path in modules.nominated(word) for node in _walked(modules.project.text_or_empty(path))]
+
+
+@lru_cache(16)  # the options of one model are named in the same few files
+def _walked(text: str) -> list[ast.AST]:
+    tree = python_tree(text)
+    return [*ast.walk(tree)] if tree else []
 
 
 def _last_name(node: ast.AST) -> str:
