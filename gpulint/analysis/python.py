@@ -6,18 +6,19 @@ import importlib
 from collections import defaultdict
 from collections.abc import Set
 from functools import cache
+from typing import TYPE_CHECKING
 
 from gpulint.analysis import domains
-from gpulint.analysis.evidence import judge
 from gpulint.analysis.facts import Facts
-from gpulint.analysis.interpret import entries
-from gpulint.analysis.interpret.interpreter import Interpreter
-from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.unfollowed import note_lost_imports
 from gpulint.index import MAIN, TOP_LEVEL
 from gpulint.knowledge import table
 from gpulint.source.python.limits import check_limits
 from gpulint.source.python.modules import lowered
+
+if TYPE_CHECKING:  # a file with no GPU work does without the interpreter
+    from gpulint.analysis.interpret.entries import Plan
+    from gpulint.analysis.model.tracker import Tracker
 
 _GPU_WORK = frozenset({"torch", "gpu", "stream", "collective"})
 
@@ -29,12 +30,15 @@ def analyse_python(facts: Facts) -> None:
     if plan != {TOP_LEVEL: ()}:
         note_lost_imports(facts)
     if plan[TOP_LEVEL]:
+        from gpulint.analysis.interpret import entries
+        from gpulint.analysis.interpret.interpreter import Interpreter
+
         entries.run(Interpreter(facts, project.derived(lowered, path), plan[TOP_LEVEL]), plan)
     elif not facts.index.is_parsed(path):
         project.derived(lowered, path)  # raises, unless the syntax is only newer than this Python
 
 
-def _plan(facts: Facts) -> entries.Plan:
+def _plan(facts: Facts) -> Plan:
     """The top level runs with every family that any entry needs, as they all start from its state."""
     effects = facts.index.effects_in(facts.path)
     role = facts.index.role(facts.path).value
@@ -84,4 +88,4 @@ def _trackers(packages: frozenset[str]) -> tuple[type[Tracker], ...]:
         f"{domains.__name__}.{one.package}.trackers" for one in domains.FAMILIES if one.package in packages
     )
     own = tuple(tracker for name in names for tracker in importlib.import_module(name).TRACKERS)
-    return own and (*judge.TRACKERS, *own)
+    return own and (*importlib.import_module("gpulint.analysis.evidence.judge").TRACKERS, *own)

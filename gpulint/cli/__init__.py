@@ -38,11 +38,12 @@ def _switches(arguments: Sequence[str]) -> int:
 
 def _run(arguments: list[str]) -> int:
     # Imported here so that an early Ctrl-C is quiet too.
-    from gpulint.engine.stack import collector_paused
+    from gpulint.engine.stack import collect_seldom
 
-    with collector_paused():
-        from gpulint.cli import check, rules, terminal
-        from gpulint.engine.settings import UsageError
+    collect_seldom()
+    from gpulint.cli import check, rules, terminal
+    from gpulint.engine.settings import UsageError
+
     atexit.register(gc.freeze)  # or Python ends with several passes over all that was imported
 
     commands = {"explain": rules.explain, "rules": rules.list_rules, "switches": _switches}

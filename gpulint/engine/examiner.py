@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -58,15 +59,33 @@ class Examiner:
             ask = partial(ask_again, project, {target for _, target in self.results})
             with_deep_stack(partial(project.refresh, self._overlays, ask, relist=relist))
 
-    def outcomes(self, tasks: Sequence[Task], progress: Progress | None = None) -> dict[str, Outcome]:
-        stale = [task for task in tasks if not self._recall(task)]
-        if stale:
-            with closing(self._fresh(stale)) as fresh:
+    def outcomes(
+        self,
+        tasks: Sequence[Task],
+        progress: Progress | None = None,
+        needed_for: Callable[[Outcome], list[Task]] = lambda outcome: [],
+    ) -> dict[str, Outcome]:
+        """Of the tasks, and of those that `needed_for` names for the outcome of each."""
+        given, every = set(tasks), dict.fromkeys(tasks)
+
+        def stale_for(task: Task) -> list[Task]:
+            needed = needed_for(self.results[task].outcome) if task in given else []
+            added = [one for one in needed if one not in every]
+            every.update(dict.fromkeys(added))
+            return [one for one in added if not self._recall(one)]
+
+        stale = {task for task in tasks if not self._recall(task)}
+        further = [one for task in tasks if task not in stale for one in stale_for(task)]
+        if waiting := deque(sorted([*stale, *further], key=self._order)):
+            total = len(waiting)
+            with closing(self._fresh(waiting)) as fresh:
                 for done, (task, result) in enumerate(fresh, 1):
                     self.results[task] = result.compact()
+                    waiting += (further := stale_for(task))
+                    total += len(further)
                     if progress:
-                        progress(done, len(stale))
-        return {path: self.results[path, target].outcome for path, target in tasks}
+                        progress(done, total)
+        return {path: self.results[path, target].outcome for path, target in every}
 
     def imported(self, task: Task) -> tuple[str, ...]:
         from gpulint.index import index_of
@@ -104,20 +123,24 @@ class Examiner:
             self.results[task] = result
         return result is not None
 
-    def _fresh(self, tasks: list[Task]) -> Generator[tuple[Task, Result], None, None]:
-        # Largest first, so workers end together. One alone goes by folder, as neighbours share imports.
-        alone = self._options.jobs == 1
-        tasks.sort(key=lambda task: (*self._group(task[0]), 0 if alone else -_size(task[0]), task[0]))
-        if alone and not self._options.isolate_crashes:
-            yield from ((task, self.examine(task)) for task in tasks)
+    def _order(self, task: Task) -> tuple[str, bool, int, str]:
+        """Largest first, so workers end together. One alone goes by folder, as neighbours share imports."""
+        return *self._group(task[0]), 0 if self._options.jobs == 1 else -_size(task[0]), task[0]
+
+    def _fresh(self, waiting: deque[Task]) -> Generator[tuple[Task, Result], None, None]:
+        if self._options.jobs == 1 and not self._options.isolate_crashes:
+            while waiting:
+                task = waiting.popleft()
+                yield task, self.examine(task)
             return
         from gpulint.engine.workers import run_in_workers
 
-        with collector_paused():
-            _import_for_workers(path for path, _ in tasks)
+        if min(self._options.jobs, len(waiting)) > 1:
+            with collector_paused():
+                _import_for_workers(path for path, _ in waiting)
         # A fresh one, as it may have to be copied to each worker.
         work = Examiner(self._options._replace(overrides=()), self._overlays).examine
-        yield from run_in_workers(work, tasks, self._options.jobs, _crashed)
+        yield from run_in_workers(work, waiting, self._options.jobs, _crashed)
 
     def _group(self, path: str) -> tuple[str, bool]:
         return self.project(path).root, path.endswith(NATIVE_SUFFIXES)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpulint.engine.config import Configurations
 from gpulint.engine.discovery import Discovery, discover
-from gpulint.engine.examiner import Examiner, Progress
+from gpulint.engine.examiner import Examiner, Progress, Task
 from gpulint.engine.merge import merged
 from gpulint.engine.outcome import Candidate, Outcome, settle
 from gpulint.engine.settings import Options, Settings
@@ -88,11 +88,10 @@ class Linter:
         settings = {path: self.settings(path) for path in files}
         for chosen in settings.values():
             self._baseline(chosen)  # a bad one is refused before the work starts
-        outcomes = self._examiner.outcomes([(path, settings[path].target) for path in files], progress)
-        homes = {home for outcome in outcomes.values() for home in outcome.neighbours}
+        tasks = [(path, settings[path].target) for path in files]
+        outcomes = self._examiner.outcomes(tasks, progress, self._neighbours)
+        homes = {home for path in files for home in outcomes[path].neighbours}
         settings |= {home: self.settings(home) for home in homes if not self.configurations.excludes(home)}
-        unseen = sorted(settings.keys() - outcomes.keys())
-        outcomes |= self._examiner.outcomes([(home, settings[home].target) for home in unseen], progress)
         selected = {path: _selected(outcome, settings[path]) for path, outcome in outcomes.items()}
         reporting = {home: selected[home] for home in homes if not self.configurations.excludes(home)}
         self.baselined = self.minor = 0
@@ -121,6 +120,10 @@ class Linter:
                 self._silenced += [finding for finding in minor if finding.severity is Severity.WARNING]
             findings += new
         return in_order(findings)
+
+    def _neighbours(self, outcome: Outcome) -> list[Task]:
+        homes = (home for home in sorted(outcome.neighbours) if not self.configurations.excludes(home))
+        return [(home, self.settings(home).target) for home in homes]
 
     def home_of(self, finding: Finding) -> Place | None:
         """The place to change, for a checked finding that stands at a call into another checked file."""

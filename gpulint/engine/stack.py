@@ -16,7 +16,13 @@ _RECURSION_LIMIT = 30_000
 # CPython keeps frames in 16 KB blocks, and maps and unmaps one whenever a call crosses a block's end. One
 # oversized frame makes it take a large block, whose other half then holds the frames that follow.
 _RESERVED_FRAME_WORDS = 1 << 16
+_OBJECTS_BETWEEN_COLLECTIONS = 1_400_000  # about 200 MB; a small project is done before the first
 _this_thread = threading.local()
+
+
+def collect_seldom() -> None:
+    """For gpulint's own processes, in which most objects live to the end."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 @contextmanager

@@ -13,13 +13,12 @@ from itertools import count
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
 
-from gpulint.engine.stack import with_deep_stack
+from gpulint.engine.stack import collect_seldom, with_deep_stack
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _FORKS = sys.platform == "linux"  # elsewhere forking is missing or unsafe
-_OBJECTS_BETWEEN_COLLECTIONS = 1_400_000  # about 200 MB; a small project is done before the first
 # Freed memory is seldom given back, so a full worker is replaced; but not before its start has paid off.
 _FULL_MEGABYTES, _FEWEST_TASKS = 720, 100
 _ENDING_SIGNALS = signal.SIGINT, signal.SIGTERM
@@ -63,7 +62,7 @@ def _serve(work: Callable[[Any], object], pipe: Connection, inherited: Sequence[
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _ENDING_SIGNALS)
     gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_seldom()
     for connection in inherited:  # with these open, the parent's death would go unnoticed
         connection.close()
 
@@ -85,10 +84,12 @@ def _peak_megabytes() -> int:
 
 
 def run_in_workers(
-    work: Callable[[Task], Result], tasks: Sequence[Task], jobs: int, on_death: Callable[[Task, str], Result]
+    work: Callable[[Task], Result], waiting: deque[Task], jobs: int, on_death: Callable[[Task, str], Result]
 ) -> Iterator[tuple[Task, Result]]:
-    """Starts the tasks in order and yields them as they end. Closing the iterator stops the workers."""
-    waiting = deque(tasks)
+    """Starts the tasks in order and yields them as they end. Closing the iterator stops the workers.
+
+    The consumer may add tasks, which then go to a worker that knows the project already.
+    """
     workers: dict[Any, _Worker[Task]] = {}
     try:
         while waiting or workers:
@@ -104,13 +105,13 @@ def run_in_workers(
                     result, is_full = worker.pipe.recv()
                 except (EOFError, OSError):
                     workers.pop(pipe).stop()
-                    result = on_death(task, _cause(worker.process.exitcode))
-                else:
-                    if waiting and not is_full:
-                        worker.give(waiting.popleft())
-                    else:
-                        workers.pop(pipe).stop()
+                    yield task, on_death(task, _cause(worker.process.exitcode))
+                    continue
                 yield task, result
+                if waiting and not is_full:
+                    worker.give(waiting.popleft())
+                else:
+                    workers.pop(pipe).stop()
     finally:
         for worker in workers.values():
             worker.stop()

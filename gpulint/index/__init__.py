@@ -265,9 +265,7 @@ class Index(Lasting):
 
     @_question
     def named(self, name: str) -> list[Symbol]:
-        """The project's functions, methods and classes with this last name."""
-        files = self._modules.nominated(" " + name)
-        return [one for file in files for one in self._modules.symbols(file) if one.last_name == name]
+        return self._modules.named(name)
 
     @_question
     def decorated(self, name: str) -> list[Symbol]:

@@ -60,11 +60,10 @@ class CallGraph:
 
     def must_mean(self, caller: Caller, method: Symbol) -> bool:
         """Whether a call by name alone can hardly be of an unrelated class's method."""
-        modules, name, family = self._modules, method.last_name, self._family(method)
+        family = self._family(method)
         return self.knows_class(caller, method) and not any(
-            one.last_name == name and one.parent and family.isdisjoint(self._family(one))
-            for path in modules.nominated("def " + name)
-            for one in modules.symbols(path)
+            one.parent and family.isdisjoint(self._family(one))
+            for one in self._modules.named(method.last_name)
         )
 
     def _family(self, method: Symbol) -> set[Symbol]:
@@ -78,7 +77,7 @@ class CallGraph:
     def _of_global(self, symbol: Symbol) -> Iterator[tuple[Symbol, Reference]]:
         modules, names = self._modules, [symbol.name]
         for name in names:
-            for path in modules.nominated(name):
+            for path in modules.may_refer_to(name):
                 record = modules.record(path)
                 aliases = [
                     bound for bound, each in record.names.items() if any(one.name == name for one in each)
@@ -97,7 +96,7 @@ class CallGraph:
 
     def _of_method(self, method: Symbol, cls: Symbol) -> Iterator[tuple[Symbol, Reference]]:
         modules, name = self._modules, method.last_name
-        for path in modules.nominated("." + name):
+        for path in modules.may_refer_to(name, as_attribute=True):
             for user, reference in self._by_name(path).get(name, ()):
                 if reference.flags & ON_SELF:
                     owner = user.parent

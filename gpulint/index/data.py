@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gpulint.index.callgraph import CallGraph
+from gpulint.index.callgraph import Caller, CallGraph
 from gpulint.index.modules import Modules, Symbol
 from gpulint.index.roles import Role
 from gpulint.knowledge import torch as knowledge
@@ -32,22 +32,21 @@ class DataCode:
 
     def is_host_callback(self, symbol: Symbol) -> bool:
         """Whether some code passes it, or an instance of its class, as a collate function or a transform."""
-        cls = symbol.parent if symbol.last_name in ("__call__", "forward") else None
         keywords = knowledge.names("libraries", "host_callbacks", "keywords")
-        return any(
-            one.passed_as in keywords or one.passed_as == "Compose"
-            for one in self._graph.callers(cls or symbol)
-        )
+        return any(one.passed_as in keywords or one.passed_as == "Compose" for one in self._callers(symbol))
 
     def serves_data(self, symbol: Symbol, depth: int = 0) -> bool:
         """Whether it has callers outside the tests, and all of them prepare data."""
         if (symbol.parent and self.is_dataset(symbol.parent)) or self.is_host_callback(symbol):
             return True
-        cls = symbol.parent if symbol.last_name in ("__call__", "forward") else None
-        callers = {one.symbol for one in self._graph.callers(cls or symbol)}
+        callers = {one.symbol for one in self._callers(symbol)}
         shipped = sorted(one for one in callers if self._role(one.path) is not Role.TEST)
         return (
             bool(shipped)
             and depth < _DEEPEST_HELPER
             and all(self.serves_data(one, depth + 1) for one in shipped)
         )
+
+    def _callers(self, symbol: Symbol) -> list[Caller]:
+        cls = symbol.parent if symbol.last_name in ("__init__", "__call__", "forward") else None
+        return self._graph.callers(cls or symbol)

@@ -94,7 +94,16 @@ class Modules(Lasting):
 
     def nominated(self, word: str) -> tuple[str, ...]:
         """The files that are worth parsing for a word. Only a record is evidence."""
-        return self.project.containing(word, *SUFFIXES)
+        return self.project.words(*SUFFIXES).files_with(word)
+
+    def may_refer_to(self, name: str, *, as_attribute: bool = False) -> tuple[str, ...]:
+        before = r"\." if as_attribute else r"\W"
+        return self.project.words(*SUFFIXES).files_naming(name, before, r"\W|\Z")
+
+    def named(self, name: str) -> list[Symbol]:
+        """The functions, methods and classes with this last name."""
+        files = self.project.words(*SUFFIXES).files_naming(name, r"\s", r"[\s\\]*[(:\[]")
+        return [one for file in files for one in self.symbols(file) if one.last_name == name]
 
     def _imported(self, path: str) -> tuple[str, ...]:
         """The project files that a file's imports run, wherever those stand in it."""

@@ -15,7 +15,9 @@ from gpulint.source.text import CONFIGURATION_SUFFIXES
 def stays_off(modules: Modules, option: str) -> bool:
     """Whether every parameter and attribute of this name is only ever given `False`, or another of them."""
     project, name = modules.project, option.removeprefix("self.")
-    if project.containing(name, *CONFIGURATION_SUFFIXES) or modules.nominated("--" + name.replace("_", "-")):
+    if project.words(*CONFIGURATION_SUFFIXES).files_with(name) or modules.nominated(
+        "--" + name.replace("_", "-")
+    ):
         return False
     records = (modules.record(path) for path in modules.nominated(name))
     if any(f"{name}=True" in one.features for each in records for one in each.definitions.values()):

@@ -145,10 +145,10 @@ class Reachability:
         project = modules.project
         if any(
             word.search(project.text_or_empty(path))
-            for path in project.containing(name, *CONFIGURATION_SUFFIXES)
+            for path in project.words(*CONFIGURATION_SUFFIXES).files_with(name)
         ):
             return True
-        files = (path for path in modules.nominated(name) if self._role(path) is not Role.TEST)
+        files = (path for path in modules.may_refer_to(name) if self._role(path) is not Role.TEST)
         definitions = (
             one for path in files for key, one in modules.record(path).definitions.items() if key != "__all__"
         )

@@ -208,12 +208,12 @@ class Project:
 
         return self._ask(("mentioning", pattern, *suffixes), search)
 
-    def containing(self, word: str, *suffixes: str) -> tuple[str, ...]:
-        """Those of `files` whose bytes hold a word. It is not recorded: only the index may ask."""
+    def words(self, *suffixes: str) -> WordSearch:
+        """A search of the bytes of `files`. It is not recorded: only the index may use it."""
         if (key := ("bytes", *suffixes)) not in self._answers:
             contents = {path: self._bytes_or_empty(path) for path in self._listing(suffixes)}
             self._answers[key] = WordSearch(contents)
-        return cast(WordSearch, self._answers[key]).files_with(word)
+        return cast(WordSearch, self._answers[key])
 
     def depend(self, query: Query, fingerprint: str, files: set[str]) -> None:
         """Records one of the index's answers, and the files behind it that `snapshot` does not cover."""

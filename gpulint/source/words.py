@@ -30,6 +30,19 @@ class WordSearch:
             self._found[needle] = tuple(path for path in files if needle in self.contents[path])
         return self._found[needle]
 
+    def files_naming(self, name: str, before: str, after: str) -> tuple[str, ...]:
+        """Those in which a name stands between one character and a stretch that match two patterns."""
+        files, word = self.files_with(name), re.escape(name)
+        if not name.isascii():
+            return files
+        # With the name first, the search is as fast as one for a plain word.
+        pattern = re.compile(rf"{word}(?<={before}{word})(?={after})".encode())
+        return tuple(
+            path
+            for path in files
+            if pattern.search(text := self.contents[path]) or text.startswith(name.encode())
+        )
+
     def replace(self, path: str, content: bytes) -> None:
         old, self.contents[path] = self.contents[path], content
         self._edited.add(path)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import deque
 
 import libcst
 import pytest
@@ -262,6 +263,8 @@ def test_a_signal_ends_the_run_quietly_and_leaves_no_worker(space, send, number,
 def test_a_worker_that_is_full_is_replaced_and_no_task_is_lost(monkeypatch):
     monkeypatch.setattr(workers, "_FULL_MEGABYTES", 0)
     monkeypatch.setattr(workers, "_FEWEST_TASKS", 2)
-    done = dict(workers.run_in_workers(lambda task: os.getpid(), range(5), 1, lambda task, cause: None))
+    done = dict(
+        workers.run_in_workers(lambda task: os.getpid(), deque(range(5)), 1, lambda task, cause: None)
+    )
     assert list(done) == [0, 1, 2, 3, 4]
     assert done[0] == done[1] != done[2] == done[3] != done[4]

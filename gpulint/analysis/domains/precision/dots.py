@@ -29,11 +29,14 @@ def _rules_out_float32(test: nodes.Expression, holds: bool) -> bool:
     return False
 
 
-def _lists_float32(node: nodes.Node) -> bool:
+def _lists_float32(module: nodes.Module) -> bool:
     """Among the dtypes that a launcher takes."""
-    items = node.items if isinstance(node, nodes.Display) else []
-    dtypes = [one.name for one in items if isinstance(one, nodes.Attribute)]
-    return len(dtypes) == len(items) and "float32" in dtypes
+    lists = (one.items for one in nodes.walk(module) if isinstance(one, nodes.Display))
+    return any(
+        all(isinstance(one, nodes.Attribute) for one in items)
+        and any(getattr(one, "name", "") == "float32" for one in items)
+        for items in lists
+    )
 
 
 def _dtype(argument: Value | None) -> str | None:
@@ -139,7 +142,7 @@ class Dots(Tracker):
     def _is_open(self, event: ImpreciseDot) -> bool:
         """Whether a launcher with unknown arguments can be taken to get float32."""
         index, launcher = self.vm.index, event.evidence.path
-        if any(map(_lists_float32, nodes.walk(self.vm.project.derived(lowered, launcher)))):
+        if self.vm.memo(_lists_float32, self.vm.project.derived(lowered, launcher)):
             return True
         files = (launcher, self.vm.facts.path, *index.importers(launcher))
         return event.span not in self._narrow and not any(index.users(file, _NARROW) for file in files)
