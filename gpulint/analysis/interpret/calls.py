@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpulint.analysis.facts import Unfollowed
-from gpulint.analysis.interpret import contracts, decorators, external_calls, instances, summaries
+from gpulint.analysis.interpret import contracts, decorators, external_calls, instances, repeats, summaries
 from gpulint.analysis.model import classes, containers
 from gpulint.analysis.model.frames import DEEPEST_CALL, Frame
 from gpulint.analysis.model.machine import Machine
@@ -122,6 +122,8 @@ def run_function(
         return Opaque() if may_redirect(vm, function) else guessed
     if not on_yield and contracts.is_unrelated(vm, function, call):
         return external_calls.unknown(vm, UNKNOWN, call) if not caller.in_setup else UNKNOWN
+    if not on_yield and (repeated := repeats.earlier_result(vm, function, call)):
+        return repeated
     step = classes.is_step(vm, function)
     setup = node.name in _CONSTRUCTORS or not _CACHES.isdisjoint(decorators_of(vm, function))
     frame = Frame(Scope(function.scope.path, function.scope), function, caller, call, caller.depth + 1)
@@ -130,7 +132,7 @@ def run_function(
     frame.evidence, frame.on_yield = evidence_in(vm, node, frame.scope.path), on_yield
     frame.guards = vm.guards
     vm.withhold(withheld)
-    mark, vm.frame = vm.store.mark(), frame
+    mark, began, vm.frame = vm.store.mark(), vm.steps, frame
     vm.entered.add(node)
     _bind(vm, function, call)
     vm.notify("function_entered", function, call)
@@ -143,6 +145,7 @@ def run_function(
     vm.store.forget(mark, frame.scope.cells)
     vm.frame = caller
     vm.withhold(-withheld)
+    repeats.note_run(vm, function, call, vm.steps - began, result)
     return external_calls.guess(vm, UNKNOWN, call) if result is UNKNOWN else result
 
 

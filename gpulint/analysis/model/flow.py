@@ -111,7 +111,7 @@ def repeat(vm: Machine, loop: Loop, body: Block) -> None:
         if not run_pass(vm, body):
             vm.store.rewind(mark)
             break
-        again = False
+        again = loop.needs_second_pass
         for (_, key), (cells, old) in vm.store.before(mark).items():
             new = cells.get(key)
             # A constant that changes matters only if it may have decided a branch.
@@ -126,13 +126,12 @@ def repeat(vm: Machine, loop: Loop, body: Block) -> None:
 
 def _matters(old: Any, new: Any) -> bool:
     if isinstance(old, Fact) or isinstance(new, Fact):
-        return bool(old != new)
+        return bool((old and old.outline()) != (new and new.outline()))
     if old is None or new is None or old is new:
         return False
-    if isinstance(old, Tensor) and isinstance(new, Tensor):
-        return old.device.is_host != new.device.is_host or old.notes != new.notes
     if isinstance(old, Items):
         return any(isinstance(member, Tensor) and member.device.is_host for member in new.members)
-    return bool(new.notes if isinstance(new, Value) else False) or (
-        isinstance(new, Tensor) and new.device.is_host
-    )
+    if isinstance(new, Tensor):
+        is_same_side = new.device.is_host == (isinstance(old, Tensor) and old.device.is_host)
+        return not is_same_side or new.outlines() != old.outlines()
+    return isinstance(new, Value) and bool(new.notes) and new.outlines() != old.outlines()

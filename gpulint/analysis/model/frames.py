@@ -65,4 +65,4 @@ class Loop:
     born: int  # the interpreter's step count when it began
     source: Value | None = None
     passes: int = 0
-    needs_second_pass: bool = False  # a tracker may ask for one, which a comprehension otherwise goes without
+    needs_second_pass: bool = False  # a tracker asks for one, whatever the first has changed

@@ -72,6 +72,7 @@ class Machine(ABC):
         self.is_script_run = True  # the top level is running, with real arguments all the way down
         self.defined: list[Function | Class] = []  # inside functions, for the entries to pick up
         self.entered: set[nodes.Function] = set()
+        self.costly_runs: dict[nodes.Function, list[Any]] = {}  # of this entry; see `interpret/repeats.py`
         self.cache: dict[Any, Any] = {}  # for what depends on the source alone
         self.trackers: list[Any] = []
         self.active: tuple[type, ...] | None = None  # see `activate`
@@ -135,6 +136,7 @@ class Machine(ABC):
     def refresh_budget(self) -> None:
         if self.steps > STEPS_PER_FILE:
             raise LimitError(f"the analysis needs more than {STEPS_PER_FILE:,} steps")
+        self.costly_runs = {}
         self.step_limit = self.steps + (self.entry_budget if self.steps < STEPS_WITH_CALLS else 0)
 
     def withhold(self, steps: int) -> None:

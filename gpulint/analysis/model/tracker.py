@@ -54,6 +54,10 @@ class Tracker:
         """Whether, in the present state, a submodule's call must be followed even if it has been before."""
         return False
 
+    def needs_repeats(self) -> bool:
+        """Whether, in the present state, a costly call may clash with what an earlier one has left."""
+        return False
+
     def can_skip(self, function: Function, call: Call) -> bool:
         """Without `allows_summaries`: whether this one call has nothing in it for the tracker."""
         return False

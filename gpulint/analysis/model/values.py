@@ -27,6 +27,10 @@ class Fact:
         """What holds where two paths meet. `other` is `None` if the other path has no such fact."""
         return self
 
+    def outline(self) -> object:
+        """As much of it as can make a loop's next pass, or a repeated call, show something new; or `None`."""
+        return self
+
 
 @dataclass(slots=True, eq=False)
 class Value:
@@ -39,6 +43,9 @@ class Value:
             if isinstance(fact, kind):
                 return fact
         return None
+
+    def outlines(self) -> dict[type, object]:
+        return {type(fact): outline for fact in self.notes if (outline := fact.outline()) is not None}
 
     def __copy__(self: V) -> V:
         """Several times as fast as what `copy` does by itself."""

@@ -36,6 +36,9 @@ def graph_of(value: Value | None) -> Span | None:
 
 
 class Captures(Tracker):
+    def needs_repeats(self) -> bool:
+        return True
+
     def wants_detail(self) -> bool:
         return True
 

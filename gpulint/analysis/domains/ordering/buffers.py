@@ -52,6 +52,9 @@ class Buffer(Fact):
         keys = zip(self.region, other.region, strict=False)
         return all(_meet(*pair) for first, second in keys for pair in zip(first, second, strict=False))
 
+    def outline(self) -> object:
+        return None
+
 
 def _meet(first: Hashable, second: Hashable) -> bool:
     if first == second or first is WHOLE or second is WHOLE:

@@ -158,6 +158,7 @@ class Clocks(HazardTracker):
 
     def _reading(self, span: Span) -> Reading:
         vm, timeline = self.vm, self.timeline
+        timeline.repeat_loops()
         queued = tuple(
             work
             for work in timeline.queued()

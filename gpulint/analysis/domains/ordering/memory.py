@@ -85,6 +85,9 @@ class Memory(Tracker):
         self._picked_by: dict[Value, Hashable] = {}
         self._last_binding: tuple[Cells, str, Value | None, int] = ({}, "", None, 0)
 
+    def needs_repeats(self) -> bool:
+        return bool(self.pinned)
+
     def buffer(self, value: Value, span: Span) -> Buffer | None:
         """The memory of anything that may be a tensor."""
         buffer = known_buffer(value)

@@ -96,6 +96,10 @@ class Queued(Fact):
             return None if self.work.completed else self
         return Queued(self.work, self.reached | other.reached)
 
+    def outline(self) -> object:
+        """The timeline asks for the passes that it needs."""
+        return None
+
 
 @dataclass(frozen=True)
 class Current(Fact):
@@ -141,6 +145,10 @@ class Timeline(Tracker):
         pending = (work for work in reversed(self._off_main) if work in self._queued)
         return any(work.kind is Kind.COPY or not self.follows(MAIN, work) for work in pending)
 
+    def needs_repeats(self) -> bool:
+        is_pending = any(work.queue is not MAIN and work in self._queued for work in self._off_main)
+        return is_pending or self.current is not _AT_ENTRY
+
     def tick(self) -> int:
         self.time += 1
         return self.time
@@ -181,11 +189,17 @@ class Timeline(Tracker):
             return work
         if work.queue is not MAIN or work.kind is Kind.COPY:
             self.is_single_stream = False
+            self.repeat_loops()
             if work.queue is not OP_STREAM:
                 self._off_main.append(work)
         self.vm.store.write(self._queued, work, Queued(work, frozenset({(work.queue, work.time)})))
         self.add_uses(work, reads, writes)
         return work
+
+    def repeat_loops(self) -> None:
+        """What happens now may meet the work that an earlier pass has left."""
+        for loop in self.vm.loops:
+            loop.needs_second_pass |= not isinstance(loop.node, nodes.Comprehension)
 
     def add_uses(self, work: Work, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> None:
         for buffers, is_write in (reads, False), (writes, True):

@@ -34,6 +34,9 @@ class Magnitude(MustFact):
     def is_exact(self) -> bool:
         return self.is_whole and self.top is not None and self.top <= EXACT_UP_TO
 
+    def outline(self) -> object:
+        return None
+
 
 def number(value: Value | None) -> float | None:
     constant = usual_value(value)

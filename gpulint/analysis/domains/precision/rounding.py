@@ -65,6 +65,9 @@ class Rounded(Fact):
     def joined(self, other: Rounded | None) -> Rounded:
         return other if other and not self.work.setting.on else self
 
+    def outline(self) -> object:
+        return self.work.setting.on, self.is_difference
+
 
 @dataclass(frozen=True)
 class UnknownRounding(Fact):
@@ -91,6 +94,9 @@ class Part(Fact):
     """A piece of a tensor, or several put together: work on it has other shapes than work on the whole."""
 
     spelling: str
+
+    def outline(self) -> object:
+        return None
 
 
 def differ(one: Value, other: Value) -> Rounded | None:

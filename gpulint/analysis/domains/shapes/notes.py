@@ -105,6 +105,9 @@ class Sum(Fact):
     def joined(self, other: Sum | None) -> None:
         return None
 
+    def outline(self) -> object:
+        return None
+
 
 @dataclass(frozen=True)
 class LoadedField(Fact):

@@ -62,6 +62,9 @@ class Size(Fact):
     def equals(self, other: Size) -> bool:
         return self == other or (self.value is not None and self.value == other.value)
 
+    def outline(self) -> object:
+        return None
+
 
 ONE = Size(1)
 
@@ -102,6 +105,9 @@ class Shape(Fact):
                 return None
             extent += (size.value - 1) * stride.value
         return extent if self.sizes else None
+
+    def outline(self) -> object:
+        return None
 
 
 @dataclass(frozen=True)
