@@ -13,7 +13,7 @@ ROWS = [
     "findings grades target knowledge runtime",
     "source",
     "index",
-    "analysis.facts",
+    "analysis.facts analysis.frozen",
     "analysis.model",
     "analysis.torch",
     "analysis.evidence analysis.native",

@@ -17,7 +17,6 @@ from gpulint.analysis.model.values import (
     Opaque,
     Tensor,
     Value,
-    leaves,
 )
 from gpulint.analysis.torch import modules
 from gpulint.source.python import nodes
@@ -33,7 +32,7 @@ def _wants_detail(vm: Machine) -> bool:
 
 
 def _given(call: Call) -> list[Value]:
-    return [leaf for value in call.values() for leaf in leaves(value)]
+    return call.leaves()
 
 
 def can_build_later(vm: Machine, module: Instance, call: Call) -> bool:

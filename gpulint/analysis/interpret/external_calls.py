@@ -28,7 +28,6 @@ from gpulint.analysis.model.values import (
     Tensor,
     Value,
     accelerator_among,
-    leaves,
 )
 from gpulint.analysis.torch import (
     factories,
@@ -103,7 +102,7 @@ def _note_library(vm: Machine, call: Call) -> None:
     name = call.name.partition(".")[0].rstrip("()")
     if name in sys.stdlib_module_names or name in ALWAYS_FOREIGN:
         return
-    given = (leaf for value in call.values() for leaf in leaves(value))
+    given = call.leaves()
     path = call.span.path
     if not any(map(_is_tensor_or_module, given)) or resolver(vm, path).top_level(name):
         return
@@ -197,7 +196,7 @@ def unknown(vm: Machine, callee: Value, call: Call) -> Value:
 
 def guess(vm: Machine, callee: Value, call: Call) -> Value:
     """Code that is given tensors on a device is taken to answer on that device."""
-    given = [leaf for value in call.values() for leaf in leaves(value)]
+    given = call.leaves()
     if any(may_redirect(vm, one) for one in given):
         return Opaque()
     tensors = [

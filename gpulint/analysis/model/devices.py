@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum
+from functools import cached_property
 
+from gpulint.analysis.frozen import frozen
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
@@ -53,7 +55,7 @@ class OriginKind(Enum):
     ON_PURPOSE = "on purpose"  # with `.cpu()`, `device="cpu"` or `pin_memory=True`
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     """The call that put a tensor on the host."""
 
@@ -75,7 +77,7 @@ class Origin:
     omitted_device: bool = False  # `span` is a call of a helper that takes a device, and was given none
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Device:
     where: DeviceKind
     symbol: DeviceSymbol | None = None  # when it follows
@@ -86,11 +88,11 @@ class Device:
     moved_from: tuple[Origin, ...] = ()  # when it is where host tensors were moved
     fetched: bool = False  # when it is the host, to which a tensor was moved
 
-    @property
+    @cached_property
     def is_host(self) -> bool:
         return self.where is _HOST
 
-    @property
+    @cached_property
     def is_accelerator(self) -> bool:
         return self.where is _SYMBOLIC or self.where is _GPU
 
@@ -107,7 +109,7 @@ class Device:
             symbol is not None and symbol.kind is SymbolKind.CHOSEN and not symbol.name
         )
 
-    @property
+    @cached_property
     def strength(self) -> int:
         """How good the evidence for a GPU is; 0 when there is none."""
         if self.where is _GPU:

@@ -14,7 +14,7 @@ from gpulint.source.text import Span
 DEEPEST_CALL = 12
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Exit:
     """A path that left a block early, and what it had changed since the block began."""
 
@@ -23,7 +23,7 @@ class Exit:
     value: Value | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Catcher:
     """Collects the early exits from a function, a loop, or a block that has to clean up."""
 
@@ -32,7 +32,7 @@ class Catcher:
     exits: list[Exit] = field(default_factory=list)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Frame:
     scope: Scope
     function: Function | None = None  # `None` at the top level of a module or class
@@ -57,7 +57,7 @@ class Frame:
             frame = frame.caller
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Loop:
     node: nodes.For | nodes.While | nodes.Comprehension
     span: Span

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpulint.analysis.frozen import frozen
 from gpulint.source.text import Span
 
 INT32_LIMIT = 1 << 31
 
 
-@dataclass(frozen=True)
+@frozen
 class NarrowOffset:
     """A product in 32 bits that ends up in an address."""
 
@@ -26,7 +26,7 @@ class NarrowOffset:
     via: tuple[Span, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class UnguardedAccess:
     span: Span
     kernel: Span
@@ -50,7 +50,7 @@ class Argument(NamedTuple):
     extent: int | None = None  # how many elements lie from its first to its last
 
 
-@dataclass(frozen=True)
+@frozen
 class LargeCall:
     """Large sizes are given to a function that may be an extension's."""
 

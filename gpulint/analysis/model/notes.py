@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from gpulint.analysis.model.values import External, Fact, Scalar, Tensor, Value, leaves
+from gpulint.analysis.model.values import External, Fact, Scalar, Tensor, Value, leaves, other_notes
 
 F = TypeVar("F", bound=Fact)
 
@@ -18,13 +18,16 @@ class MustFact(Fact):
 
 def without(value: Value, *kinds: type[Fact]) -> Value:
     """For a new value, such as one that has just inherited the notes of its owner."""
-    if any(isinstance(note, kinds) for note in value.notes):
-        value.notes = tuple(note for note in value.notes if not isinstance(note, kinds))
+    for note in value.notes:
+        if isinstance(note, kinds):
+            value.notes = tuple(one for one in value.notes if not isinstance(one, kinds))
+            break
     return value
 
 
 def set_note(value: Value, kind: type[Fact], fact: Fact | None) -> None:
     """On the new result of an operation, or on the tensors in it. `None` removes the note."""
-    for leaf in leaves(value):
-        if isinstance(leaf, Tensor | Scalar | External) and (fact or leaf.notes):
-            leaf.notes = (*(note for note in leaf.notes if type(note) is not kind), *([fact] if fact else []))
+    for leaf in (value,) if type(value) is Tensor else leaves(value):
+        if (fact or leaf.notes) and isinstance(leaf, (Tensor, Scalar, External)):
+            others = other_notes(leaf, kind)
+            leaf.notes = (*others, fact) if fact else others

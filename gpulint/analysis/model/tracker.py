@@ -8,8 +8,8 @@ It reports by adding events to `vm.facts`. Hooks that return a value may replace
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
@@ -20,7 +20,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """Where the analysis starts: the file's top level, or a function called with unknown arguments."""
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.bindings import Bindings, bindings_in
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device
 from gpulint.analysis.model.store import Cells
@@ -32,7 +33,7 @@ class Fact:
         return self
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Value:
     """The base of all values. As `UNKNOWN`, one about which nothing is known."""
 
@@ -55,7 +56,7 @@ class Value:
         return result
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Opaque(Value):
     """A value of unknown type. If it is a tensor, or holds some, they are on `device`."""
 
@@ -74,7 +75,7 @@ class Opaque(Value):
 UNKNOWN = Value()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Constant(Value):
     value: nodes.Literal
     omitted_by: Call | None = None  # the call that left a parameter at this default
@@ -83,7 +84,7 @@ class Constant(Value):
 NONE, TRUE, FALSE = Constant(None), Constant(True), Constant(False)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Scalar(Value):
     """Not a tensor: a number or string whose value is unknown, or any other plain object."""
 
@@ -91,7 +92,7 @@ class Scalar(Value):
     pattern: str = ""  # of text, with `{}` for each unknown part
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Storage:
     """The memory that a tensor and its views share."""
 
@@ -99,7 +100,7 @@ class Storage:
     born: int  # the interpreter's step count then
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Tensor(Value):
     device: Device
     storage: Storage
@@ -114,21 +115,21 @@ class Tensor(Value):
         return self.rank is not None and self.rank != 0
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class DeviceValue(Value):
     """A `torch.device`; or its `type`, or a string that names it."""
 
     device: Device
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class DType(Value):
     name: str | None
     of_accelerated: bool = False  # it was read from a tensor that may be on a GPU
     read_from: Opaque | Tensor | None = None  # when the type or the device of that is unknown
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class External(Value):
     """Something from outside the project, known by how it was reached: "torch.cuda.Stream().synchronize"."""
 
@@ -138,7 +139,7 @@ class External(Value):
     attributes: Cells = field(default_factory=dict)  # those that the project has assigned
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Items(Value):
     """The content of a sequence: its members in order when `exact`, else samples of them."""
 
@@ -146,7 +147,7 @@ class Items(Value):
     exact: bool
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Sequence(Value):
     kind: str  # "tuple", "list", "set", "size" or "iterator"
     cells: Cells
@@ -166,12 +167,12 @@ class Sequence(Value):
 OTHER_KEYS = object()
 
 
-@dataclass(frozen=True)
+@frozen
 class DTypeKey:
     name: str
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Mapping(Value):
     cells: Cells  # by constant or `DTypeKey`; `OTHER_KEYS` stands for all keys that are not known
 
@@ -181,7 +182,7 @@ def key_value(key: Any) -> Value:
     return DType(key.name) if isinstance(key, DTypeKey) else Constant(key)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Slice(Value):
     bounds: tuple[Value, Value, Value]
 
@@ -222,7 +223,7 @@ class LazyScope(Scope):
         return self._bindings
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Imported(Value):
     """Stands in a variable for an import until the name is read, so that unused imports cost nothing."""
 
@@ -231,7 +232,7 @@ class Imported(Value):
     value: Value | None = None
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Function(Value):
     node: nodes.Function
     scope: Scope
@@ -244,7 +245,7 @@ class Function(Value):
 UNFOLLOWED_DECORATOR = "<decorator>"  # the name of the call in which a function escapes to its wrapper
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Class(Value):
     node: nodes.Class
     scope: LazyScope  # of its body
@@ -255,7 +256,7 @@ class Class(Value):
 MODULE_DEVICE, MODULE_CHILDREN = "<device>", "<children>"  # keys among a module's attributes
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Instance(Value):
     """An object of a project's class, or a layer of `torch.nn`."""
 
@@ -269,13 +270,13 @@ class Instance(Value):
     unbuilt: Device | None = None  # while its constructor is put off: the device that it would start on
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Super(Value):
     instance: Value
     after: Class
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Method(Value):
     """A method that is not project code: of a tensor, a container, a layer, or an unknown value."""
 
@@ -283,7 +284,7 @@ class Method(Value):
     name: str
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Partial(Value):
     """A bound method, or a `functools.partial`."""
 
@@ -293,7 +294,7 @@ class Partial(Value):
     open_keywords: bool = False
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Package(Value):
     """A module of the project; `file` is empty for a folder without `__init__.py`."""
 
@@ -302,7 +303,7 @@ class Package(Value):
     folder: str  # empty unless it can have submodules
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Pending(Value):
     """A call of a generator. It runs when it is iterated, or when `with` enters its `contextmanager`."""
 
@@ -310,7 +311,7 @@ class Pending(Value):
     call: Call
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """A call, or an operator. For a tensor's method, the tensor is the first argument."""
 
@@ -337,7 +338,13 @@ class Call:
         return self.keywords.get(keyword)
 
     def values(self) -> list[Value]:
-        return [*self.arguments, *self.keywords.values(), *([self.spread] if self.spread else [])]
+        if self.spread:
+            return [*self.arguments, *self.keywords.values(), self.spread]
+        return [*self.arguments, *self.keywords.values()]
+
+    def leaves(self) -> list[Value]:
+        """The arguments, with what they contain in the place of containers."""
+        return leaves_of(self.values())
 
 
 def sequence(kind: str, members: Any, exact: bool = True, born: int = 0) -> Sequence:
@@ -354,10 +361,17 @@ def is_none(value: Value | None) -> bool:
     return value is None or (isinstance(value, Constant) and value.value is None)
 
 
+def other_notes(value: Value, kind: type[Fact]) -> tuple[Fact, ...]:
+    for at, fact in enumerate(notes := value.notes):
+        if type(fact) is kind:
+            return notes[:at] + tuple(one for one in notes[at + 1 :] if type(one) is not kind)
+    return notes
+
+
 def noted(value: Value, fact: Fact) -> Value:
     """A copy of `value` that carries `fact`, in place of any other of its class."""
     result = Opaque() if value is UNKNOWN else copy(value)
-    result.notes = (*(note for note in value.notes if type(note) is not type(fact)), fact)
+    result.notes = (*other_notes(value, type(fact)), fact)
     if isinstance(result, Opaque):
         result.tensor = None
     return result
@@ -365,13 +379,19 @@ def noted(value: Value, fact: Fact) -> Value:
 
 def leaves(value: Value, depth: int = 3) -> list[Value]:
     """The values inside nested containers, or the value itself."""
-    if isinstance(value, Sequence):
-        inner: Any = value.items.members
-    elif isinstance(value, Mapping):
-        inner = value.cells.values()
-    else:
-        return [value]
-    return [leaf for member in inner for leaf in leaves(member, depth - 1)] if depth else []
+    if type(value) is Sequence:
+        return leaves_of(value.cells["items"].members, depth)
+    return leaves_of(value.cells.values(), depth) if type(value) is Mapping else [value]
+
+
+def leaves_of(values: Iterable[Value], depth: int = 4) -> list[Value]:
+    found: list[Value] = []
+    for value in values if depth else ():
+        if type(value) is Sequence or type(value) is Mapping:
+            found += leaves(value, depth - 1)
+        else:
+            found.append(value)
+    return found
 
 
 def mapped(value: Value, change: Callable[[Value], Value], depth: int = 3) -> Value:
@@ -389,10 +409,9 @@ def mapped(value: Value, change: Callable[[Value], Value], depth: int = 3) -> Va
 def accelerator_among(values: list[Value]) -> Device:
     """The device with the best evidence of being a GPU, among values and their contents."""
     best = UNKNOWN_DEVICE
-    for value in values:
-        for leaf in leaves(value):
-            if isinstance(leaf, (Tensor, Opaque)) and leaf.device.strength > best.strength:
-                best = leaf.device
+    for leaf in leaves_of(values):
+        if isinstance(leaf, (Tensor, Opaque)) and leaf.device.strength > best.strength:
+            best = leaf.device
     return best
 
 

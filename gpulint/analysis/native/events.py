@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.kernel_events import NarrowOffset, UnguardedAccess
 from gpulint.source.text import Span
 
@@ -32,7 +33,7 @@ class Export(NamedTuple):
     siblings: tuple[str, ...]  # all the names that the file binds
 
 
-@dataclass(frozen=True)
+@frozen
 class NativeEvent:
     at: Site  # the place to change
     callers: tuple[Site, ...]  # the calls that lead to the work, from the entry point down
@@ -40,7 +41,7 @@ class NativeEvent:
     harmless: bool = field(default=False, kw_only=True)  # as far as the project itself uses the code
 
 
-@dataclass(frozen=True)
+@frozen
 class OffStreamWork(NativeEvent):
     """GPU work on another stream than the caller's, and not ordered with it by hand."""
 
@@ -54,7 +55,7 @@ class OffStreamWork(NativeEvent):
     fix: Insertion | None
 
 
-@dataclass(frozen=True)
+@frozen
 class UncheckedLaunch(NativeEvent):
     kernel: str
     dropped: Site | None  # where its status is fetched and thrown away
@@ -64,7 +65,7 @@ class UncheckedLaunch(NativeEvent):
     excess: str  # the size that can make it fail, if one is known
 
 
-@dataclass(frozen=True)
+@frozen
 class UnguardedWork(NativeEvent):
     """An entry point that is given tensors works on a device that need not be theirs."""
 
@@ -75,7 +76,7 @@ class UnguardedWork(NativeEvent):
     tensor: str  # a parameter of the function at `at`, if it has one
 
 
-@dataclass(frozen=True)
+@frozen
 class Tf32Work(NativeEvent):
     level: str  # unset, tf32 or search
     math: str  # the enumerator, for tf32
@@ -83,7 +84,7 @@ class Tf32Work(NativeEvent):
     what: str
 
 
-@dataclass(frozen=True)
+@frozen
 class EarlyHostAccess(NativeEvent):
     """The host touches memory that the GPU may still be using."""
 

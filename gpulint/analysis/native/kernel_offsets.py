@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.kernel_events import INT32_LIMIT, Argument, NarrowOffset, UnguardedAccess
 from gpulint.analysis.native.launch_sizes import LaunchTerms, launch_terms
 from gpulint.analysis.native.names import listed
@@ -45,7 +46,7 @@ class _Product(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Term:
     bits: int | None = None
     is_unsigned: bool = False

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from gpulint.analysis.frozen import frozen
 from gpulint.source.text import Span
 
 Stream = Literal["current", "default", "private", "argument", "unknown"]
 
 
-@dataclass(frozen=True)
+@frozen
 class StreamUse:
     """Where a function uses several streams, this describes the work that is least safe."""
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, OriginKind, on_gpu, on_host
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
@@ -28,7 +29,7 @@ from gpulint.knowledge.torch import METHOD
 _OTHER_HARDWARE = frozenset({"xpu", "mtia", "ipu", "npu"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversion:
     device: Device | None = None  # `None`: it stays where it is
     dtype: DType | None = None  # `None`: it keeps its dtype

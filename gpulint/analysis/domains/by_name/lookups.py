@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from gpulint.analysis.domains.switches.options import Option, usual_value
 from gpulint.analysis.facts import Configured, Unfollowed
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import names
 from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.frames import Frame
@@ -33,7 +33,7 @@ from gpulint.source.text import Span
 _MOST_DEFINITIONS = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Unnamed(Fact):
     """It was picked by a name that is not known, which matters once it is called."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from gpulint.analysis.domains.switches.options import Option
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import containers
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.tracker import Tracker
@@ -32,7 +32,7 @@ _GPU = re.compile(r"cuda(:\d+)?")
 _METHODS = frozenset({"get", "pop", "setdefault", "items", "keys", "values", "update", "copy"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Section(Fact):
     """On a mapping that came from a configuration, whose keys may be read as attributes too."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpulint.analysis.domains.custom_ops import kernels
 from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
 from gpulint.analysis.domains.launches.trackers import Launch
@@ -14,6 +12,7 @@ from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.streams import Stream, queue_of
 from gpulint.analysis.domains.ordering.syntax import is_in_place
 from gpulint.analysis.domains.ordering.timeline import MAIN, Queue
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
     Call,
@@ -35,7 +34,7 @@ _CUPY = ("cupy.", "cupyx.")
 _WRAPPING_A_HANDLE = ("ExternalStream", "from_external", "external_stream")
 
 
-@dataclass(frozen=True)
+@frozen
 class _CupyStream(Fact):
     queue: Queue
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
 from gpulint.analysis.domains.ordering.buffers import Buffer
 from gpulint.analysis.domains.ordering.events import CustomOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.streams import Stream, queue_of
 from gpulint.analysis.domains.ordering.timeline import MAIN, Kind, Queue
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import Call, Fact, Value, literal, noted
@@ -21,7 +20,7 @@ _SHARES_A_STREAM = '"user_compute_stream user_compute_stream='
 _RETURNS_EARLY = '"disable_synchronize_execution_providers'
 
 
-@dataclass(frozen=True)
+@frozen
 class _Bound(Fact):
     buffers: frozenset[Buffer]
     method: str

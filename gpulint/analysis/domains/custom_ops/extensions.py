@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.custom_ops.launching import Launching, Ordering
 from gpulint.analysis.domains.ordering.events import CustomOp
@@ -11,6 +11,7 @@ from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.streams import Stream, dotted_name, queue_of
 from gpulint.analysis.domains.ordering.timeline import MAIN, OP_STREAM, Queue
 from gpulint.analysis.domains.ordering.untyped import as_unknown
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
@@ -23,7 +24,6 @@ from gpulint.analysis.model.values import (
     Tensor,
     Value,
     is_none,
-    leaves,
     literal,
     noted,
 )
@@ -38,7 +38,7 @@ from gpulint.target import covers
 _REGISTERS = ".custom_op .triton_op .impl"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Loaded(Fact):
     """On a compiled module."""
 
@@ -86,9 +86,7 @@ class Extensions(HazardTracker):
         is_declared = (function and is_custom) or loader or self._is_built(name)
         if not is_declared and not self._may_be_built(name):
             return result
-        if not any(
-            isinstance(one, Tensor | Opaque) or one.notes for value in call.values() for one in leaves(value)
-        ):
+        if not any(isinstance(one, Tensor | Opaque) or one.notes for one in call.leaves()):
             return result
         inline = loader.span if loader and loader.name.endswith("load_inline") else None
         function = function or name.rpartition(".")[2]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpulint.analysis.domains.ordering.buffers import Buffer
 from gpulint.analysis.domains.ordering.events import AccessKind, CustomOp, UncapturedOp
 from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.lifetimes import Lifetimes
 from gpulint.analysis.domains.ordering.timeline import ANY_STREAM, HOST, MAIN, OP_STREAM, Kind, Queue, Work
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
@@ -16,7 +15,7 @@ from gpulint.analysis.model.values import Storage, Tensor, Value, accelerator_am
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Ordering:
     """What an op does by itself."""
 

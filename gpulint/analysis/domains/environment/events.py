@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from gpulint.analysis.frozen import frozen
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class LateVariable:
     name: str
     span: Span

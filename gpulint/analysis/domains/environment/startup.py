@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from gpulint.analysis.domains.environment.events import LateVariable
 from gpulint.analysis.domains.ordering.timeline import is_out_of_order
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import names
 from gpulint.analysis.model.bindings import flattened, is_main_guard
 from gpulint.analysis.model.devices import DeviceKind, Guard
@@ -43,7 +43,7 @@ _DEEPEST_IMPORT = 4
 _SETTERS = ("os.environ.setdefault", "os.putenv", "os.environ.__setitem__")
 
 
-@dataclass(frozen=True)
+@frozen
 class Reached(Fact):
     """A stage of starting up."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from gpulint.analysis.frozen import frozen
 from gpulint.grades import Grade
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class ForkedAfterCuda:
     child: str  # "DataLoader worker", "pool's worker" or "process"
     span: Span  # the call that chooses how it is started

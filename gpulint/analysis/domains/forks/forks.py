@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from gpulint.analysis.domains.environment.startup import Reached, Startup
 from gpulint.analysis.domains.forks.children import Children, Use
 from gpulint.analysis.domains.forks.events import ForkedAfterCuda
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
@@ -42,7 +43,7 @@ _BY_DEFAULT = Grade(Evidence.CONTRACT, "on Linux, before Python 3.14")
 _UNLESS_CHOSEN = latent("on Linux, before Python 3.14, unless the program chooses another start method")
 
 
-@dataclass(frozen=True)
+@frozen
 class _StartMethod(Fact):
     name: object
 
@@ -50,7 +51,7 @@ class _StartMethod(Fact):
         return self if self == other else _StartMethod(None)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Workers(Fact):
     """On a loader whose workers use CUDA. They are forked each time that it is iterated."""
 
@@ -60,7 +61,7 @@ class _Workers(Fact):
     via: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Pool(Fact):
     """On a pool, whose workers were forked when it was made."""
 

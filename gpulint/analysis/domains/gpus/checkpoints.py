@@ -8,6 +8,7 @@ from gpulint.analysis.domains.gpus.crowding import Crowding, may_be_several
 from gpulint.analysis.domains.gpus.events import WrongGpu
 from gpulint.analysis.domains.gpus.saves import Part, Save, Saves, file_name
 from gpulint.analysis.domains.ranks.identity import rank_in
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
@@ -31,7 +32,7 @@ from gpulint.source.text import Span
 _JOB = "job"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Job(Fact):
     """Several processes run this."""
 
@@ -50,7 +51,7 @@ class _Load:
     is_restored: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class _Loaded(Fact):
     load: _Load
     key: object = None  # of the entry that the value comes from

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from functools import cached_property
 
 from gpulint.analysis.domains.ranks.identity import rank_in
 from gpulint.analysis.domains.ranks.notes import PerRank
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, Guard
 from gpulint.analysis.model.machine import Machine
@@ -45,7 +46,7 @@ class Kind(Enum):
     INDEXED = "a GPU that is chosen by index"
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpu:
     kind: Kind
     span: Span  # where it is named
@@ -61,7 +62,7 @@ class Gpu:
         return f"GPU {self.index}" if self.kind is Kind.FIXED else self.kind.value
 
 
-@dataclass(frozen=True)
+@frozen
 class _Selected(Fact):
     gpu: Gpu | None  # `None` if it is not known which
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from gpulint.analysis.domains.gpus.events import WrongGpu
 from gpulint.analysis.domains.ranks.divergence import Divergence
 from gpulint.analysis.domains.ranks.identity import rank_in
 from gpulint.analysis.domains.ranks.notes import JOB
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import names
 from gpulint.analysis.model.bindings import is_main_guard
 from gpulint.analysis.model.devices import Guard
@@ -40,7 +41,7 @@ _GROUP = "group"
 _SHELL_COMMENT = re.compile(r"(?<!\S)#(?!SBATCH\b).*")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Group(Fact):
     """The process group has been started."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from gpulint.analysis.frozen import frozen
 from gpulint.grades import PROVED, Grade
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class WrongGpu:
     # Two GPUs: "meets", "launch", "replica" or "thread".
     # One for every rank: "load", "bare", "early" or "fixed".

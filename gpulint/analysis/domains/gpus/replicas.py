@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpulint.analysis.domains.gpus.choices import Choices, Kind
 from gpulint.analysis.domains.gpus.events import WrongGpu
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
 from gpulint.analysis.model.operations import Operation
@@ -34,7 +33,7 @@ _CACHES = frozenset({"functools.lru_cache", "functools.cache"})
 _SEVERAL = Grade(Evidence.CONTRACT, "if there are several GPUs")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stays(Fact):
     """On a tensor that is on the same GPU for every replica."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from gpulint.analysis.domains.gpus.choices import device_in
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.strings import text_pattern
@@ -30,7 +30,7 @@ from gpulint.source.text import Span
 Part = tuple[object, Value]  # a key of a file, or `None` for the whole; and the model whose state that is
 
 
-@dataclass(frozen=True)
+@frozen
 class Save:
     span: Span
     file: Value | None
@@ -38,7 +38,7 @@ class Save:
     parts: frozenset[Part]
 
 
-@dataclass(frozen=True)
+@frozen
 class _State(Fact):
     """On a `state_dict`."""
 
@@ -49,14 +49,14 @@ class _State(Fact):
         return self if other and other.is_on_gpu else other
 
 
-@dataclass(frozen=True)
+@frozen
 class _Moved(Fact):
     """Where a model was last put. The core does not know it of one that is moved in place, or on the CPU."""
 
     is_on_gpu: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class _Named(Fact):
     """On `folder / name`."""
 

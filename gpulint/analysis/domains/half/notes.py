@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
+from functools import cache
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.values import Fact, Opaque, Value
 from gpulint.knowledge import table
@@ -11,7 +13,7 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Half(Fact):
     """On a tensor, a dtype or a library's model: on some path it has this type."""
 
@@ -27,7 +29,7 @@ class Half(Fact):
         return float(table("half")[self.dtype][name])
 
 
-@dataclass(frozen=True)
+@frozen
 class Peak(Fact):
     """The value of largest magnitude that a tensor or a number is known to take."""
 
@@ -43,12 +45,12 @@ class Peak(Fact):
         return self if self == other else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Blank(Fact):
     """A whole row of the tensor may be zero, as after padding, masking or a difference."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Misfit:
     kind: str  # raises, infinite, epsilon, one, sum, square, positions, counter or optimizer
     span: Span
@@ -61,7 +63,7 @@ class Misfit:
     doubt: str = ""  # what has to hold of the values for it to do harm
 
 
-@dataclass(frozen=True)
+@frozen
 class Suspect(Fact):
     """Misfits that do harm only if the value goes on to certain operations. A `-` in a kind marks a stage."""
 
@@ -71,6 +73,7 @@ class Suspect(Fact):
 Note = Half | Peak | Blank | Suspect
 
 
+@cache
 def is_in(name: str, section: str, group: str) -> bool:
     return name in knowledge.names("half", section, group)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpulint.analysis.domains.half.notes import Blank, Peak, is_in
 from gpulint.analysis.domains.sizes.terms import Size, product, sizes_of
 from gpulint.analysis.domains.switches.options import usual_value
-from gpulint.analysis.model.values import Call, Sequence, Tensor, Value, is_none, leaves, literal
+from gpulint.analysis.model.values import Call, Sequence, Tensor, Value, is_none, leaves, leaves_of, literal
 
 _MADE = {
     "zeros": (0, "uniform"),
@@ -49,7 +49,7 @@ def multiplies_zeros(name: str, call: Call) -> bool:
 
 
 def is_blank(name: str, call: Call, is_cast: bool) -> bool:
-    given = [leaf for value in call.arguments for leaf in leaves(value)]
+    given = leaves_of(call.arguments)
     if is_cast or is_in(name, "operations", "rearranges") or is_in(name, "operations", "keeps_zeros"):
         return any(one.note(Blank) for one in (given if name in ("cat", "stack") else given[:1]))
     if name == "mul":
@@ -69,7 +69,7 @@ def is_blank(name: str, call: Call, is_cast: bool) -> bool:
 def peak_of(name: str, call: Call, is_cast: bool) -> Peak | None:
     first, span = call.get(0), call.span
     peaks = [peak for one in leaves(first) if (peak := one.note(Peak))] if first else []
-    held = max(peaks, key=lambda one: abs(one.value or 0), default=None)
+    held = max(peaks, key=lambda one: abs(one.value or 0)) if peaks else None
     dtype, base = getattr(first, "dtype", ""), name.removeprefix("new_").removesuffix("_like")
     if dtype == "bool":
         held = Peak(1, span, "flags")

@@ -17,6 +17,7 @@ from gpulint.analysis.domains.half.peaks import (
 )
 from gpulint.analysis.domains.half.types import HalfTypes, promoted, short_name
 from gpulint.analysis.model.machine import Machine
+from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
@@ -29,6 +30,7 @@ from gpulint.analysis.model.values import (
     Value,
     is_none,
     leaves,
+    leaves_of,
     literal,
     mapped,
     noted,
@@ -84,7 +86,7 @@ class HalfRanges(Tracker):
             if result.dtype == "int64" and is_in(name, "operations", "finds_positions"):
                 result.notes += tuple(filter(None, [found_positions(name, call)]))
             elif half is None or result.dtype not in ("int64", "bool"):
-                result.notes = (*(one for one in result.notes if not isinstance(one, Note)), *notes)
+                result.notes = without(result, Half, Peak, Blank, Suspect).notes + notes
 
     def computed(self, operator: str, operands: tuple[Value, ...], result: Value, span: Span) -> Value:
         """Arithmetic on what is not known to be a tensor, such as the output of a library's model."""
@@ -127,7 +129,7 @@ class HalfRanges(Tracker):
 
     def _step(self, name: str, call: Call, half: Half | None, is_cast: bool) -> tuple[Note, ...]:
         """Reports what goes wrong in one operation, and gives the notes of its result."""
-        operands = [leaf for value in call.values() for leaf in leaves(value)]
+        operands = call.leaves()
         peak, suspects = peak_of(name, call, is_cast), self._carried(name, call, is_cast)
         if half:
             is_converted = is_cast or (half.how == "autocast" and is_in(name, "autocast", "lowered"))
@@ -238,8 +240,8 @@ class HalfRanges(Tracker):
     def _carried(self, name: str, call: Call, is_cast: bool) -> list[Misfit]:
         """Reports the suspects that this operation makes harmful, and gives those that go on."""
         kept = []
-        for position, value in enumerate(leaf for one in call.arguments for leaf in leaves(one)):
-            for event in getattr(value.note(Suspect), "events", ()):
+        for position, value in enumerate(leaves_of(call.arguments)):
+            for event in getattr(value.note(Suspect), "events", ()) if value.notes else ():
                 stage = _next_stage(event, name, position, call)
                 if stage == _HARM:
                     self._report(

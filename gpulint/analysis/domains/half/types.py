@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from gpulint.analysis.domains.half.notes import Half, is_in, plain
 from gpulint.analysis.domains.half.settings import values_of
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -40,7 +41,7 @@ HALVES = {"float16": "float16", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS = frozenset({"to", "type", "type_as", "half", "bfloat16", "float", "double"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Autocast(Fact):
     """A cell while it is on, or a note on a context manager and on what makes one."""
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpulint.analysis.domains.sizes.terms import Size, applied
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.kernel_events import INT32_LIMIT
 from gpulint.source.text import Span
 
@@ -41,7 +42,7 @@ class Overhang(NamedTuple):
         return self.rounding if self.kind == "block" else self.rounding.parts[1]
 
 
-@dataclass(frozen=True)
+@frozen
 class Term:
     bits: int | None = None  # `None`: not known, or no integer
     size: Size | None = None  # of a value that is the same in every program

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.store import Cells
 from gpulint.analysis.model.values import (
     External,
@@ -18,6 +19,7 @@ from gpulint.analysis.model.values import (
     Storage,
     Tensor,
     Value,
+    other_notes,
 )
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -26,14 +28,14 @@ WHOLE, PREFIX = "whole", "prefix"  # of one dimension
 Key = tuple[Hashable, ...]  # a subscript: what it selects in each dimension
 
 
-@dataclass(frozen=True)
+@frozen
 class Each:
     """The member that a loop takes on one of its passes. Sooner or later a loop takes them all."""
 
     turn: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Buffer(Fact):
     storage: Storage
     region: tuple[Key, ...] = ()
@@ -45,7 +47,9 @@ class Buffer(Fact):
         return other if other and other.storage.born and not self.storage.born else self
 
     def part(self, *key: Hashable) -> Buffer:
-        return self if all(one is WHOLE for one in key) else replace(self, region=(*self.region, key))
+        if all(one is WHOLE for one in key):
+            return self
+        return Buffer(self.storage, (*self.region, key), self.reordered, self.holder)
 
     def overlaps(self, other: Buffer) -> bool:
         """Whether two parts of one storage are known to share memory."""
@@ -66,10 +70,10 @@ def attach(value: Value, fact: Fact) -> Value:
     """Puts a note on the value itself, so that all who hold it see the note."""
     if isinstance(value, Opaque):
         if isinstance(fact, Buffer):
-            fact = replace(fact, holder=value.members)
+            fact = Buffer(fact.storage, fact.region, fact.reordered, value.members)
         if value.tensor:
             attach(value.tensor, fact)
-    value.notes = (*(note for note in value.notes if type(note) is not type(fact)), fact)
+    value.notes = (*other_notes(value, type(fact)), fact)
     return value
 
 

@@ -13,6 +13,7 @@ from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.syntax import function_at, statement_at, uses_of_variable, written_with
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
 from gpulint.analysis.evidence.judge import Judge
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.aside import rewound
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, DeviceKind, SymbolKind, on_gpu
@@ -54,14 +55,14 @@ class Reading(Fact):
     queued: tuple[Work, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Subtracted(Fact):
     """On a total from which a start has been taken, and to which the stop is yet to be added."""
 
     reading: Reading
 
 
-@dataclass(frozen=True)
+@frozen
 class Interval(Fact):
     """On the difference of two readings."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 
 from gpulint.analysis.domains.ordering.base import listed
@@ -17,6 +16,7 @@ from gpulint.analysis.domains.ordering.syntax import (
     variables_in,
 )
 from gpulint.analysis.domains.ordering.timeline import HOST, MAIN, Kind, Queue, Work
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
 from gpulint.analysis.model.values import (
@@ -41,7 +41,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Handle(Fact):
     works: frozenset[Work]
 

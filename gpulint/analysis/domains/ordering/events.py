@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 
+from gpulint.analysis.frozen import frozen
 from gpulint.grades import PROVED, Grade
 from gpulint.source.text import Span
 
@@ -17,7 +17,7 @@ class AccessKind(Enum):
     CALLS = "calls"  # the caller of the function, who made its arguments
 
 
-@dataclass(frozen=True)
+@frozen
 class CustomOp:
     name: str
     stream: str  # "current", "default", "private", "given" or "unknown"
@@ -25,7 +25,7 @@ class CustomOp:
     launch: Span | None = None  # in native code
 
 
-@dataclass(frozen=True)
+@frozen
 class Access:
     """One use of a buffer."""
 
@@ -36,7 +36,7 @@ class Access:
     op: CustomOp | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Hazard:
     """Two uses of the same memory, one of them a write, that nothing orders."""
 
@@ -44,7 +44,7 @@ class Hazard:
     later: Access
 
 
-@dataclass(frozen=True)
+@frozen
 class StreamRace(Hazard):
     is_in_closure: bool = False  # `later` is, so it races only through the closure's call
 
@@ -65,7 +65,7 @@ class BusyBuffer(Hazard):
     """`earlier` is an asynchronous collective or send."""
 
 
-@dataclass(frozen=True)
+@frozen
 class UncapturedOp:
     """A custom op that leaves the stream of a graph capture."""
 
@@ -73,7 +73,7 @@ class UncapturedOp:
     capture: Span
 
 
-@dataclass(frozen=True)
+@frozen
 class FreedInUse:
     allocated: Span
     used: Access  # on another stream
@@ -81,7 +81,7 @@ class FreedInUse:
     names_own_stream: bool = False  # `used` is a `record_stream` that names the allocating stream
 
 
-@dataclass(frozen=True)
+@frozen
 class Mistimed:
     """`fault` is "stop" (work is queued at the stop), "start" (at the start), "timer" or "event"."""
 
@@ -93,7 +93,7 @@ class Mistimed:
     grade: Grade = PROVED
 
 
-@dataclass(frozen=True)
+@frozen
 class NeverAwaited:
     origin: Span
     is_given: bool  # it comes from a caller or a callee, rather than being made at `origin`

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from gpulint.analysis.domains.ordering.buffers import Buffer, storages_held
@@ -29,6 +29,7 @@ from gpulint.analysis.domains.ordering.timeline import (
     Timeline,
     Work,
 )
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, Function, Storage
@@ -37,7 +38,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Assumption:
     """What a hazard takes for granted about unseen callers. The rest of the file may refute it."""
 

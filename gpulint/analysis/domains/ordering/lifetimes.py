@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from gpulint.analysis.domains.ordering.base import listed, runs_a_model
 from gpulint.analysis.domains.ordering.buffers import Buffer, end_of, storages_held
@@ -12,6 +11,7 @@ from gpulint.analysis.domains.ordering.hazards import Assumption, HazardTracker
 from gpulint.analysis.domains.ordering.streams import queue_of
 from gpulint.analysis.domains.ordering.syntax import written_with
 from gpulint.analysis.domains.ordering.timeline import ANY_STREAM, HOST, MAIN, Kind, Queue, Work
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry
@@ -19,14 +19,14 @@ from gpulint.analysis.model.values import Call, Fact, Function, Instance, Storag
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Freed(Fact):
     use: Work
     span: Span
     step: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Backing(Fact):
     """On a tensor's storage object."""
 

@@ -107,7 +107,7 @@ class Memory(Tracker):
     def is_host(self, value: Value) -> bool:
         if isinstance(value, Tensor | Opaque) and value.device.is_host:
             return True
-        buffer = known_buffer(value)
+        buffer = known_buffer(value) if self.on_host or self.cells else None
         return buffer is not None and (
             buffer.storage in self.on_host or (_OnHost, buffer.storage) in self.cells
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from gpulint.analysis.domains.ordering.base import listed
 from gpulint.analysis.domains.ordering.buffers import Buffer, attach, held
@@ -20,6 +19,7 @@ from gpulint.analysis.domains.ordering.timeline import (
     Queue,
     Work,
 )
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.frames import DEEPEST_CALL
 from gpulint.analysis.model.guards import guard_of
 from gpulint.analysis.model.machine import Machine
@@ -45,7 +45,7 @@ from gpulint.source.text import Span
 from gpulint.target import covers
 
 
-@dataclass(frozen=True)
+@frozen
 class Stream(Fact):
     """On a stream, and so on its raw handle."""
 
@@ -58,14 +58,14 @@ class Stream(Fact):
         return Stream(sides.pop() if len(sides) == 1 else ANY_STREAM)
 
 
-@dataclass(frozen=True)
+@frozen
 class Switch(Fact):
     """On a context manager that makes a stream current."""
 
     to: Current
 
 
-@dataclass(frozen=True)
+@frozen
 class Event(Fact):
     """On an event: the calls that may have made it."""
 
@@ -75,7 +75,7 @@ class Event(Fact):
         return Event(self.made_by | other.made_by) if other else self
 
 
-@dataclass(frozen=True)
+@frozen
 class Recorded(Fact):
     marks: frozenset[Work]
 

@@ -15,6 +15,7 @@ from enum import Enum
 from gpulint.analysis.domains.ordering.buffers import Buffer, held
 from gpulint.analysis.domains.ordering.events import Access, AccessKind, CustomOp
 from gpulint.analysis.domains.ordering.syntax import asks_about_a_tensor, variables_in
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, Guard
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.guards import guard_of
@@ -84,7 +85,7 @@ class Work:
         return Access(self.span, act, self.via, self.switch, self.op)
 
 
-@dataclass(frozen=True)
+@frozen
 class Queued(Fact):
     work: Work
     reached: frozenset[Point]  # the queues that are ordered after it, and since when
@@ -101,7 +102,7 @@ class Queued(Fact):
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Current(Fact):
     queue: Queue = MAIN
     switch: Span | None = None

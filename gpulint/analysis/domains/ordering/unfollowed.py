@@ -14,7 +14,7 @@ from gpulint.analysis.domains.ordering.hazards import HazardTracker
 from gpulint.analysis.domains.ordering.syntax import function_at, statement_at
 from gpulint.analysis.domains.ordering.timeline import Kind, Work
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.values import Call, External, Function, Opaque, Value, leaves, noted
+from gpulint.analysis.model.values import Call, External, Function, Opaque, Value, noted
 from gpulint.knowledge import table
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -53,7 +53,7 @@ class UnfollowedCalls(HazardTracker):
         current, call = self.timeline.current, self.vm.frame.call
         if not current.switch or not call or not call.node or not isinstance(result, Opaque):
             return result
-        given = [one for value in call.values() for one in leaves(value)]
+        given = call.leaves()
         if (
             result in given
             or result.owner
@@ -81,8 +81,7 @@ class UnfollowedCalls(HazardTracker):
         warms_up = current.switch and self.vm.uses(function, table("ordering")["streams"]["capturing"])
         given = [
             one
-            for value in call.values()
-            for one in leaves(value)
+            for one in call.leaves()
             if (memory.is_tensor(one) or (warms_up and isinstance(one, Opaque))) and not memory.is_host(one)
         ]
         reads = memory.buffers(given, span)

@@ -22,7 +22,6 @@ from gpulint.analysis.model.values import (
     Tensor,
     Value,
     accelerator_among,
-    leaves,
     literal,
 )
 from gpulint.analysis.torch import transfers
@@ -150,7 +149,7 @@ class UntypedOperations(HazardTracker):
 
     def _model(self, call: Call, result: Value) -> None:
         memory = self.memory
-        given = [leaf for value in call.values() for leaf in leaves(value)]
+        given = call.leaves()
         inputs = [one for one in given if memory.is_tensor(one) or self._is_array(one)]
         if self.timeline.current.switch and not inputs:  # a model's first argument is its input
             inputs = [one for one in given[:1] if isinstance(one, Opaque)]
@@ -197,7 +196,7 @@ class UntypedOperations(HazardTracker):
         if call.name in ("builtins.list", "builtins.tuple", "builtins.sum", "builtins.sorted"):
             given = call.arguments[:1]  # these look into a container, but not at its members' values
         else:
-            given = [leaf for value in call.values() for leaf in leaves(value)]
+            given = call.leaves()
         if call.name in listed("calls", "saving") and written_with(self.vm, call.span, ".state_dict"):
             self.hazards.on_host(call.span, [self.memory.weights])
         on_host = [one for one in given if self._is_array(one) or self.memory.is_host(one)]

@@ -44,7 +44,7 @@ class QueuedOperations(HazardTracker):
         elif operation.kind == "create":
             self._create(operation)
         else:
-            untyped = (one for value in call.values() for one in leaves(value) if isinstance(one, Opaque))
+            untyped = (one for one in call.leaves() if isinstance(one, Opaque))
             inputs += [one for one in untyped if one.notes and self.memory.is_computed(one)]
             heavy = operation.kind == "layer" or name in listed("calls", "heavy")
             written: list[Value] = [operation.written] if operation.written else []

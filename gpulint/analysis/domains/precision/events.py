@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from gpulint.analysis.domains.switches.events import Setting
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import Device
 from gpulint.grades import PROVED, Grade
 from gpulint.source.text import Span
@@ -36,7 +37,7 @@ class Need(Enum):
     SOLVER = "solver"
 
 
-@dataclass(frozen=True)
+@frozen
 class Exposed:
     work: Float32Op
     need: Need
@@ -46,7 +47,7 @@ class Exposed:
     grade: Grade = PROVED
 
 
-@dataclass(frozen=True)
+@frozen
 class LeftOn:
     """A switch was set to turn TF32 off, and this work still uses it."""
 
@@ -54,7 +55,7 @@ class LeftOn:
     work: Float32Op
 
 
-@dataclass(frozen=True)
+@frozen
 class TurnedBackOn:
     """TF32 was turned off, and on again by a line that does not say so, or before anything had run."""
 
@@ -62,13 +63,13 @@ class TurnedBackOn:
     work: Float32Op
 
 
-@dataclass(frozen=True)
+@frozen
 class Undecided:
     work: Float32Op
     is_compared: bool  # a result in TF32 is checked, to a tolerance that is not known
 
 
-@dataclass(frozen=True)
+@frozen
 class ImpreciseDot:
     span: Span
     insertion: int

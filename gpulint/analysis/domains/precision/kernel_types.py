@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import Function
@@ -15,7 +16,7 @@ _PRECISION_KEYWORDS = frozenset({"input_precision", "allow_tf32", "**"})
 _DEEPEST = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class OperandType:
     """Float32 by a cast, another dtype, or that of the tensors behind some parameters."""
 
@@ -26,7 +27,7 @@ class OperandType:
     is_matched: bool = False  # cast to the dtype of one of those tensors
 
 
-@dataclass(frozen=True)
+@frozen
 class Dot:
     span: Span
     insertion: int

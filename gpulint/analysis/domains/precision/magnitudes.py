@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.notes import MustFact, set_note
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
@@ -18,7 +19,7 @@ _RANDOM = frozenset({"rand", "randn", "rand_like", "randn_like"})
 _SAME_SIZE = frozenset({"abs", "neg", "max", "amax", "mean", "sum", "norm", "vector_norm", "relu", "pad"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Magnitude(MustFact):
     top: float | None  # about the largest absolute value
     is_whole: bool = False

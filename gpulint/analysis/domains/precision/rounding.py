@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence as Many
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.precision import table
 from gpulint.analysis.domains.precision.events import Float32Op
 from gpulint.analysis.domains.precision.magnitudes import Magnitude
 from gpulint.analysis.domains.precision.work import Tf32Ops
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.notes import set_note, without
 from gpulint.analysis.model.operations import Operation
@@ -46,7 +47,7 @@ _RNN_HELPERS = "torch.nn.utils.rnn."
 _SETS_WEIGHTS = ".weight torch.nn.init.* .parameters .named_parameters .state_dict .load_state_dict .zeros"
 
 
-@dataclass(frozen=True)
+@frozen
 class Rounded(Fact):
     work: Float32Op  # the latest
     history: frozenset[Float32Op]
@@ -69,27 +70,27 @@ class Rounded(Fact):
         return self.work.setting.on, self.is_difference
 
 
-@dataclass(frozen=True)
+@frozen
 class UnknownRounding(Fact):
     """It came from code that was not followed, which may have rounded it too."""
 
 
-@dataclass(frozen=True)
+@frozen
 class OtherBackend(Fact):
     """A model that is compiled to another runtime's kernels."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Zeroed(Fact):
     """Of a layer's weights."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Square(Fact):
     """Squares, or sums of them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Part(Fact):
     """A piece of a tensor, or several put together: work on it has other shapes than work on the whole."""
 
@@ -190,9 +191,7 @@ class Rounding(Tracker):
     def _notes(
         self, name: str, operands: Many[Value], work: Float32Op | None, call: Call
     ) -> dict[type, Fact | None]:
-        def carried(kind: type[Fact]) -> Fact | None:
-            return next(filter(None, (one.note(kind) for one in operands)), None)
-
+        carried = {type(note): note for one in reversed(operands) for note in one.notes}.get
         keeps_squares = name in table.group("arranging", "arithmetic") or name in ("sum", "mean")
         is_cut = name in _CUTS or (name == "__getitem__" and any(map(_cuts, call.arguments[1:])))
         return {
@@ -255,7 +254,7 @@ class Rounding(Tracker):
             knowledge.METHOD
         ):
             return result
-        given = [leaf for value in call.values() for leaf in leaves(value)]
+        given = call.leaves()
         work = self.vm.tracker(Tf32Ops).of_call(call)
         if work and work.setting.on is not None:
             return noted(result, self._rounded_by(work, given) or UnknownRounding())

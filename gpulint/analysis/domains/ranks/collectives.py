@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from gpulint.analysis.domains.ranks.divergence import ANY, BUFFERS, Divergence
 from gpulint.analysis.domains.ranks.local_values import OWN_DATA, as_local
 from gpulint.analysis.domains.ranks.notes import Form, Local, without
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.machine import Machine
@@ -41,19 +41,19 @@ from gpulint.source.text import Span
 _FORWARDED, _EVALUATING = "forwarded", "evaluating"
 
 
-@dataclass(frozen=True)
+@frozen
 class Handle(Fact):
     """On an object of one of the `libraries` in `ranks.toml`."""
 
     library: str
 
 
-@dataclass(frozen=True)
+@frozen
 class _Buffered(Fact):
     """On a library's model that holds buffers."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Wrapped(Fact):
     """A data-parallel model, and what held when it was made."""
 

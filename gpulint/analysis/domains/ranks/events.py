@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from gpulint.analysis.frozen import frozen
 from gpulint.grades import Grade
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Diverged:
     how: str  # "branch", "decorator", "return", "continue", "break", "loop" or "order"
     test: Span  # where the ranks part

@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator as python
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from gpulint.analysis.domains.ranks.notes import JOB, RANKS, PerRank, column, without
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
@@ -43,7 +44,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 _CONVERSIONS = {"builtins.int": int, "builtins.bool": bool, "builtins.str": str}
 
 
-@dataclass(frozen=True)
+@frozen
 class HasRank(Fact):
     """On what is not known in full but has the rank in it: the name of a file or a GPU, or a seed."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 
 from gpulint.analysis.domains.ranks.identity import rank_in
 from gpulint.analysis.domains.ranks.notes import JOB, Form, Local, PerRank, local_of, without
@@ -39,7 +39,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 OWN_DATA, _OWN_LOSS, _OWN_SHARE = "each rank's own data", "each rank's own loss", "each rank's own share"
-_ITERABLE = (Form.LOADER, Form.SHARD)
+_ITERABLE, _DECISIVE = (Form.LOADER, Form.SHARD), (Form.NUMBER, Form.FLAG)
 _EVENED, _SEEN = "evened", Fact()
 
 
@@ -50,14 +50,14 @@ class LocalValues(Tracker):
 
     def called(self, call: Call, result: Value) -> Value:
         name, last = call.name, call.name.rpartition(".")[2]
-        if note := self._source(call):
+        if _may_be_a_source(name) and (note := self._source(call)):
             return _carrying(result, note)
         if name in knowledge.names("libraries", "wrappers", "placing"):
             return _prepared(call, result)
         given = [*call.values(), *([call.receiver] if call.receiver else [])]
         if name in _data("loaders") and isinstance(dataset := call.get(0, "dataset"), Instance):
             given += [one for one in dataset.attributes.values() if isinstance(one, Value) and _is_shard(one)]
-        note = _strongest([leaf for one in given for leaf in (one, *leaves(one))])
+        note = _strongest([leaf for one in given for leaf in (one, *leaves(one)) if leaf.notes])
         if note is None:
             return result
         if note.form in _ITERABLE:
@@ -119,7 +119,7 @@ class LocalValues(Tracker):
     def operated(self, operation: Operation) -> None:
         if operation.kind == "create":
             return
-        given = [*operation.inputs, *(one for one in operation.call.arguments if isinstance(one, Scalar))]
+        given = [*operation.inputs, *[one for one in operation.call.arguments if type(one) is Scalar]]
         note = _strongest(given)
         if note is None or note.form in _ITERABLE:
             return
@@ -236,6 +236,14 @@ def as_local(value: Value, note: Local) -> Value:
     return mapped(value, lambda one: _carrying(one, note.derived()))
 
 
+@cache
+def _may_be_a_source(name: str) -> bool:
+    rows = [Names.of(f"{row['seeds']} {row['draws']}") for row in table("ranks")["random"]]
+    is_listed = any(name in words for words in (*map(_data, ("samplers", "readers", "clocks")), *rows))
+    return is_listed or name.endswith(("builtins.range", ".split_between_processes"))
+
+
+@cache
 def _data(key: str) -> Names:
     return knowledge.names("ranks", "data", key)
 
@@ -246,8 +254,13 @@ def _carrying(value: Value, note: Local) -> Value:
 
 
 def _strongest(values: list[Value]) -> Local | None:
-    notes = [note for one in values if one.notes and (note := local_of(one))]
-    return next((one for one in notes if one.form in (Form.NUMBER, Form.FLAG)), notes[0] if notes else None)
+    first = None
+    for value in values:
+        if value.notes and (note := local_of(value)):
+            if note.form in _DECISIVE:
+                return note
+            first = first or note
+    return first
 
 
 def _through(function: str, note: Local) -> Local:

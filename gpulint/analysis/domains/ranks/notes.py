@@ -9,8 +9,10 @@ from __future__ import annotations
 from copy import copy
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from typing import Any
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.values import UNKNOWN, Fact, Value
 from gpulint.knowledge import table
 from gpulint.knowledge.torch import Names
@@ -30,7 +32,7 @@ JOB: dict[str, tuple[Any, ...]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class PerRank(Fact):
     """A value in each process of the model job. In a condition, `None` is an outcome that is not known."""
 
@@ -72,6 +74,9 @@ class Local(Fact):
             return self if self.form in (Form.FLAG, Form.LOADER) else None
         return other if other.is_shared else self
 
+    def outline(self) -> object:
+        return self.form, self.set_by, self.is_shared
+
     def derived(self, form: Form | None = None) -> Local:
         return Local(form or self.form, self.source, self.span)
 
@@ -89,6 +94,7 @@ def without(value: Value, kind: type[Fact]) -> Value:
     return value
 
 
+@cache
 def column(section: str, name: str) -> tuple[Any, ...] | None:
     """What a name from one of the sections of `ranks.toml` gives on each rank."""
     return next((JOB[key] for key, words in table("ranks")[section].items() if name in Names.of(words)), None)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpulint.analysis.domains.shapes.benchmarking import spread_over
 from gpulint.analysis.domains.shapes.events import Cause
 from gpulint.analysis.domains.shapes.notes import Shape, axis_at, integer, shape_of, varying_shape
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.values import (
@@ -32,14 +31,14 @@ from gpulint.source.text import Span
 _LOADER = "torch.utils.data.DataLoader"
 
 
-@dataclass(frozen=True)
+@frozen
 class Prepared(Fact):
     """A loader that Accelerate or Fabric has wrapped, to put each batch on the device."""
 
     loader: Value
 
 
-@dataclass(frozen=True)
+@frozen
 class ByLength(Fact):
     """A batch that has been sorted by the size of its samples."""
 

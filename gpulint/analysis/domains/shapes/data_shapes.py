@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes.events import Cause
@@ -13,6 +13,7 @@ from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.shapes.tensors import TensorShapes
 from gpulint.analysis.domains.switches.networks import Networks
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.values import (
@@ -57,7 +58,7 @@ _AXES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Moved(Fact):
     """A library's transform that has been put on a device."""
 

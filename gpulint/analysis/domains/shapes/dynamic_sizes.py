@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence as Many
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes.events import Cause
@@ -18,6 +18,7 @@ from gpulint.analysis.domains.shapes.notes import (
 )
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.notes import set_note
 from gpulint.analysis.model.operations import Operation
@@ -44,7 +45,7 @@ _COPYING = ("builtins.reversed", "builtins.list", "builtins.tuple", "builtins.so
 _NUMERIC_PACKAGES = ("builtins.", "math.", "numpy.", "triton.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Counting(Fact):
     """A `range` or an `enumerate`."""
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 
 from gpulint.analysis.domains.switches.events import Conditions, Setting
+from gpulint.analysis.frozen import frozen
 from gpulint.source.text import Span
 
 
@@ -21,7 +22,7 @@ class Cause(Enum):
     DETECTOR = "detector"
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     span: Span
     cause: Cause
@@ -33,7 +34,7 @@ class Source:
     )  # a counter rounded down to what may be few stages
 
 
-@dataclass(frozen=True)
+@frozen
 class Retuned:
     """Varying shapes reach a convolution while cuDNN benchmarks."""
 
@@ -43,13 +44,13 @@ class Retuned:
     via: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Unproved:
     setting: Setting
     source: Source | None  # of shapes that vary, and go into code that was not followed
 
 
-@dataclass(frozen=True)
+@frozen
 class Recompiled:
     tuner: str  # "compile", "script", "autotune" or "constexpr"
     span: Span  # where it is set up

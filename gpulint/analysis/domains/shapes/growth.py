@@ -92,6 +92,7 @@ class Growth(ShapeTracker):
 
     def _assigned(self, key: Hashable, value: Value, span: Span, may_grow: bool) -> None:
         loops = self.steps.outer_loops()
+        may_grow &= isinstance(value, Constant | Scalar) or value is getattr(self._joining, "result", None)
         if may_grow and loops and self._set_at.get(key, -1) < loops[-1].born:
             match self.vm.enclosing(span)[-2:]:
                 case [nodes.Update(operator="+", value=nodes.Constant(value=1)), _] if isinstance(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 from typing import NamedTuple
 
 from gpulint.analysis.domains.shapes.events import Source
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.values import Fact, Mapping, Sequence, Tensor, Value, literal
 from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
@@ -51,7 +52,7 @@ def axis_at(dimension: int | None) -> Axis:
     return Axis() if dimension is None else Axis(dimension) if dimension >= 0 else Axis(None, dimension)
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape(Fact):
     """Of a tensor, an array, an image or a list. Without a source, it is the same at every step."""
 
@@ -71,10 +72,12 @@ class Shape(Fact):
     def moved(self, move: Callable[[Axis], Axis | None]) -> Shape | None:
         """`move` gives `None` for an axis that is gone, or may be."""
         axes = frozenset(axis for axis in map(move, self.axes) if axis is not None)
-        return self if not self.source else replace(self, axes=axes) if axes else None
+        if not self.source or (axes and axes == self.axes):
+            return self
+        return replace(self, axes=axes) if axes else None
 
 
-@dataclass(frozen=True)
+@frozen
 class DynamicSize(Fact):
     """Of a number, or the numbers in a tensor, that may become a size.
 
@@ -95,7 +98,7 @@ class DynamicSize(Fact):
         return self.source is not None and not self.is_drawn_once and not self.is_coarse
 
 
-@dataclass(frozen=True)
+@frozen
 class Sum(Fact):
     """The terms of an addition, which may be the end of a slice."""
 
@@ -109,7 +112,7 @@ class Sum(Fact):
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class LoadedField(Fact):
     """Part of a record that a loop has loaded: a length, a time or a corner, if it bounds a slice."""
 
@@ -117,7 +120,7 @@ class LoadedField(Fact):
         return other
 
 
-@dataclass(frozen=True)
+@frozen
 class Mask(Fact):
     """The comparison of data on a GPU, whose type is not known."""
 

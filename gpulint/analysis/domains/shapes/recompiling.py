@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 
 from gpulint.analysis.domains.launches.trackers import Launch, triton_launch
 from gpulint.analysis.domains.shapes.benchmarking import given_to
@@ -14,6 +13,7 @@ from gpulint.analysis.domains.switches.networks import Network, Networks
 from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.domains.switches.roots import Roots, Start
 from gpulint.analysis.domains.switches.writes import Switches
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
@@ -41,7 +41,7 @@ _SCRIPTERS = frozenset({"torch.jit.script", "torch.jit.trace", "torch.jit.load",
 _KEEPING = frozenset({"forward", "to", "cuda", "eval", "train", "half", "float"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Compiled(Fact):
     tuner: str
     span: Span

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.shapes.notes import DynamicSize, Shape, integer, shape_of, varying_size
 from gpulint.analysis.domains.shapes.steps import ShapeTracker
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.notes import without
 from gpulint.analysis.model.values import (
     Call,
@@ -31,7 +30,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Sizes(Fact):
     """On the `shape` of data that varies."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from gpulint.analysis.domains.sizes.terms import Size
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
@@ -22,7 +21,7 @@ from gpulint.analysis.model.values import (
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Offered(Fact):
     texts: tuple[str, ...]  # an option's default, and then its choices
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.values import UNKNOWN, Constant, Fact, Opaque, Scalar, Value, literal
 from gpulint.source.text import Span
 
@@ -25,7 +26,7 @@ FOLDS: dict[str, Callable[[int, int], int]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Size(Fact):
     """`sign` is an operator, or "cdiv" or "pow2" for a rounding, or "any" of a list; a leaf has none."""
 
@@ -69,7 +70,7 @@ class Size(Fact):
 ONE = Size(1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stride:
     """The key of a stride that is not known."""
 
@@ -77,7 +78,7 @@ class Stride:
     axis: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape(Fact):
     sizes: tuple[Size, ...] | None  # `None`: it has been padded to sizes that are not known
     span: Span = field(compare=False)
@@ -110,7 +111,7 @@ class Shape(Fact):
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Row(Fact):
     """The last axis of a tensor whose others are not known."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from operator import gt, lt
 from typing import Any
 
 from gpulint.analysis.domains.switches.events import Conditions, Predicate
 from gpulint.analysis.domains.switches.options import Option, subject, usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.notes import MustFact
 from gpulint.analysis.model.tracker import Tracker
@@ -35,7 +35,7 @@ _ORDERS: dict[str, tuple[Any, bool]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice(MustFact):
     """The constants that a value can be, and when it is each."""
 

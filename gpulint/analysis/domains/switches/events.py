@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from gpulint.analysis.frozen import frozen
 from gpulint.source.text import Span
 
 
@@ -20,7 +21,7 @@ class Predicate(NamedTuple):
 Conditions = frozenset[tuple[Predicate, bool]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     """The value of a switch, and what gave it that."""
 
@@ -40,7 +41,7 @@ class Setting:
     missed_by: Setting | None = None  # of a default: a setting that was meant to turn it off
 
 
-@dataclass(frozen=True)
+@frozen
 class Misspelt:
     span: Span
     written: str
@@ -49,7 +50,7 @@ class Misspelt:
     via: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class BadValue:
     span: Span
     spelling: str
@@ -58,7 +59,7 @@ class BadValue:
     via: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class NoEffect:
     """A statement that looks as if it set a switch."""
 
@@ -68,7 +69,7 @@ class NoEffect:
     via: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class DisablesCudnn:
     """`cudnn.flags` sets another flag and leaves `enabled` out."""
 
@@ -78,7 +79,7 @@ class DisablesCudnn:
     via: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class RaisingRead:
     """The old API is read while it disagrees with the new one."""
 
@@ -88,13 +89,13 @@ class RaisingRead:
     via: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class BothOn:
     benchmark: Setting
     determinism: Setting
 
 
-@dataclass(frozen=True)
+@frozen
 class SetOnImport:
     span: Span  # the statement of the top level, or the call there
     write: Span

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from gpulint.analysis.domains.switches.contexts import OpenContexts
 from gpulint.analysis.domains.switches.imports import Imports
 from gpulint.analysis.domains.switches.roots import Roots, is_test
 from gpulint.analysis.domains.switches.writes import Switches
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.machine import Machine
@@ -55,7 +55,7 @@ _MODULE_SETUP = ("setUpModule", "setup_module", "setup_function")
 _CLASS_SETUP = ("setUpClass", "setup_class", "run", "setUp", "setup_method")
 
 
-@dataclass(frozen=True)
+@frozen
 class Combination(Fact):
     best: tuple[Value, ...]
 

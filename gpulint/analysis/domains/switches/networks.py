@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, Device, SymbolKind, symbolic
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.notes import without
@@ -20,7 +21,7 @@ _SAME_MODEL = frozenset({"forward", "module", "features", "backbone", "encode", 
 _MOVERS = frozenset({"to", "cuda", "cpu"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Network(Fact):
     span: Span
     name: str
@@ -28,7 +29,7 @@ class Network(Fact):
     sizing: str  # what it does to its images: "resizing", "fixed_size" or ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement(Fact):
     device: Device = UNKNOWN_DEVICE
     is_float32: bool = True

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.switches import yaml_defaults
 from gpulint.analysis.domains.switches.roots import Roots
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import strings
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.machine import Machine
@@ -42,14 +43,14 @@ _CONVERSIONS = ("builtins.bool", "builtins.int")
 _PICKS_HARDWARE = re.compile(r"(?i)(?:use_?|n_?|num_?)?(?:cuda|gpus?|devices?)(?:_ids?)?")
 
 
-@dataclass(frozen=True)
+@frozen
 class Option(MustFact):
     key: Hashable
     default: nodes.Literal
     entry: Span | None = None  # of the configuration file that gives it
 
 
-@dataclass(frozen=True)
+@frozen
 class Item(MustFact):
     """An entry of a configuration that was not read, and so the same at each look-up."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from gpulint.analysis.domains.switches import table
@@ -11,6 +11,7 @@ from gpulint.analysis.domains.switches.options import Option, usual_value
 from gpulint.analysis.domains.switches.roots import is_under_main_guard
 from gpulint.analysis.domains.switches.states import merged
 from gpulint.analysis.domains.switches.writes import Switches
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes, containers, flow
 from gpulint.analysis.model.devices import SymbolKind, symbolic
 from gpulint.analysis.model.frames import Loop
@@ -50,7 +51,7 @@ _LIGHTNING_STAGES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class OneOf(Fact):
     functions: tuple[Function, ...]
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from gpulint.analysis.domains.switches.conditions import agree, is_unusual
 from gpulint.analysis.domains.switches.events import Conditions, Setting
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.values import Fact
 from gpulint.target import Target
 
@@ -20,7 +21,7 @@ _ON_BY_DEFAULT = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class SwitchState:
     written: frozenset[tuple[str, Setting]] = frozenset()
     conditions: Conditions = frozenset()
@@ -91,7 +92,7 @@ def reaches_cudnn(target: Target) -> bool:
     return (target.torch_version or ()) >= (2, 13)
 
 
-@dataclass(frozen=True)
+@frozen
 class SwitchStates(Fact):
     """With no members, the path cannot be taken."""
 

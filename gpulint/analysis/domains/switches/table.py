@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 
+from gpulint.analysis.frozen import frozen
 from gpulint.knowledge import table
 
 
-@dataclass(frozen=True)
+@frozen
 class SwitchRow:
     name: str
     slots: tuple[str, ...]
@@ -16,7 +17,7 @@ class SwitchRow:
     before_torch: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class LibraryRow:
     read_in: str
     on: dict[str, bool]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Many
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.switches import table
 from gpulint.analysis.domains.switches.conditions import ALWAYS, Choice, PathConditions, constants, truths
@@ -14,6 +14,7 @@ from gpulint.analysis.domains.switches.roots import Roots, Start, is_program
 from gpulint.analysis.domains.switches.states import TF32_SWITCHES, Slots, SwitchState, SwitchStates, merged
 from gpulint.analysis.domains.switches.table import SwitchRow
 from gpulint.analysis.facts import Configured
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import names
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Tracker
@@ -32,7 +33,6 @@ from gpulint.analysis.model.values import (
     Mapping,
     Scalar,
     Value,
-    leaves,
     literal,
     noted,
 )
@@ -52,7 +52,7 @@ _CONTEXTS = (FLAGS, "torch.jit.optimized_execution", "torch.backends.flags", *_P
 _START = SwitchStates()
 
 
-@dataclass(frozen=True)
+@frozen
 class Saved(Fact):
     """A value that was read from a switch, and so puts it back."""
 
@@ -60,7 +60,7 @@ class Saved(Fact):
     states: SwitchStates
 
 
-@dataclass(frozen=True)
+@frozen
 class Variable(Fact):
     """What the program put in an environment variable; `None` if that is not known."""
 
@@ -230,7 +230,7 @@ class Switches(Tracker):
         elif name.endswith(("().__enter__", "().start")) and call.receiver:
             self._enter(call.receiver, call.span)
         elif name == "torch.jit.set_fusion_strategy":
-            is_static = any(literal(leaf) == "STATIC" for value in call.values() for leaf in leaves(value))
+            is_static = any(literal(leaf) == "STATIC" for leaf in call.leaves())
             self.change([({"jit_static": Setting(is_static, call.span, name)}, ALWAYS)])
         elif first:
             self._patch(call, first, second)

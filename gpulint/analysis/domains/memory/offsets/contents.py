@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 from gpulint.analysis.domains.memory.offsets.events import Flaw
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import SymbolKind
 from gpulint.analysis.model.values import (
     Call,
@@ -25,7 +25,7 @@ from gpulint.source.text import Span
 _KEEPING = "clone contiguous detach flatten view reshape squeeze unsqueeze ravel"
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents(Fact):
     flaw: Flaw | None  # `None`: sums that start at zero
     span: Span
@@ -36,7 +36,7 @@ class Contents(Fact):
         return self if other and (self.flaw or not other.flaw) else other
 
 
-@dataclass(frozen=True)
+@frozen
 class NotInt32(Fact):
     """PyTorch's default for integers, int64, came in at `span`."""
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 
+from gpulint.analysis.frozen import frozen
 from gpulint.source.text import Span
 
 
@@ -17,7 +17,7 @@ class Flaw(Enum):
     HOST = "host"
 
 
-@dataclass(frozen=True)
+@frozen
 class BadOffsets:
     flaw: Flaw
     origin: Span  # where the flaw came in

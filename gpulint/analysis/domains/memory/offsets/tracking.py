@@ -23,7 +23,6 @@ from gpulint.analysis.model.values import (
     Tensor,
     Value,
     is_none,
-    leaves,
     literal,
     noted,
 )
@@ -107,7 +106,7 @@ class Offsets(Tracker):
 
     def escaped(self, call: Call) -> None:
         if not self._is_attention(call):
-            given = (leaf for value in call.values() for leaf in leaves(value))
+            given = call.leaves()
             self._changed.update(
                 one.storage.made_at for one in given if isinstance(one, Tensor) and _is_blank(one)
             )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 
 from gpulint.analysis.domains.memory.unwritten.allocations import Allocation
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.bindings import target_names
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
@@ -38,7 +39,7 @@ class Region(Enum):
     OTHER = "other"
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """One dimension of a subscript. Two that are spelt alike select the same."""
 
@@ -55,14 +56,14 @@ class Selection:
 Parts = tuple[Selection, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class View(Fact):
     """On a view of an allocation: what it selects; `None` if that cannot be told."""
 
     parts: Parts | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Write:
     span: Span
     parts: Parts
@@ -72,7 +73,7 @@ class Write:
     is_per_pass: bool = False  # it goes to its loop's counter, and no test compares that counter
 
 
-@dataclass(frozen=True)
+@frozen
 class Written(Fact):
     """An allocation's state. `writes` is `None` once it may all be written, on any path."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from gpulint.analysis.domains.memory.attributes import importers_read, reads_of
@@ -13,9 +13,10 @@ from gpulint.analysis.domains.memory.unwritten.allocations import Allocation
 from gpulint.analysis.domains.memory.unwritten.coverage import FILLED, Parts, Region, View, Write, Written
 from gpulint.analysis.domains.memory.unwritten.events import UnwrittenRead
 from gpulint.analysis.domains.ordering.buffers import held
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry, Tracker
-from gpulint.analysis.model.values import Call, Fact, Function, Storage, Tensor, Value, leaves
+from gpulint.analysis.model.values import Call, Fact, Function, Storage, Tensor, Value
 from gpulint.knowledge import table
 from gpulint.knowledge.torch import Names
 from gpulint.source.python import nodes
@@ -25,7 +26,7 @@ MOST_HELD = 400
 UNLESS_DISCARDED = "unless what is computed from it is overwritten or ignored"
 
 
-@dataclass(frozen=True)
+@frozen
 class Taint(Fact):
     """As a note: on a value that is computed from memory of which only a part is written."""
 
@@ -49,7 +50,7 @@ class UnwrittenTracker(Tracker):
         return self.vm.tracker(Allocations)
 
     def can_skip(self, function: Function, call: Call) -> bool:
-        given = (one for value in call.values() for one in leaves(value))
+        given = call.leaves()
         return "unwritten" not in self.vm.effects(function) and not any(map(self.memory.written, given))
 
 
