@@ -33,7 +33,9 @@ def analyse_python(facts: Facts) -> None:
         from gpulint.analysis.interpret import entries
         from gpulint.analysis.interpret.interpreter import Interpreter
 
-        entries.run(Interpreter(facts, project.derived(lowered, path), plan[TOP_LEVEL]), plan)
+        vm = Interpreter(facts, project.derived(lowered, path), plan[TOP_LEVEL])
+        vm.idle_in_loaders = frozenset(filter(_is_idle_in_loaders, plan[TOP_LEVEL]))
+        entries.run(vm, plan)
     elif not facts.index.is_parsed(path):
         project.derived(lowered, path)  # raises, unless the syntax is only newer than this Python
 
@@ -69,6 +71,11 @@ def _plan(facts: Facts) -> Plan:
         families[name] = families[name] & {"devices"} | _families(frozenset(joint), in_file)
     families[TOP_LEVEL] = frozenset[str]().union(*families.values())
     return {name: _trackers(packages) for name, packages in families.items()}
+
+
+def _is_idle_in_loaders(tracker: type[Tracker]) -> bool:
+    idle = (f"{domains.__name__}.{one.package}." for one in domains.FAMILIES if not one.watches_loaders)
+    return tracker.__module__.startswith(tuple(idle))
 
 
 def _imports_set_variables(facts: Facts) -> bool:

@@ -113,6 +113,11 @@ class Index(Lasting):
         return self._effects.of(Symbol(path, name))
 
     @_question
+    def own_effects(self, path: str, name: str) -> list[str]:
+        """Those that the code of its own file has."""
+        return self._effects.own_file_of(Symbol(path, name))
+
+    @_question
     def effects_in(self, path: str) -> dict[str, list[str]]:
         """The effects of each definition in a file, and which of them are its own, or far away."""
         return {one.name: self._effects.with_distances(one) for one in self._modules.symbols(path)}

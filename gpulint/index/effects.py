@@ -40,6 +40,9 @@ class Effects:
     def of(self, symbol: Symbol) -> list[str]:
         return self._names(self._layer(symbol, 0))
 
+    def own_file_of(self, symbol: Symbol) -> list[str]:
+        return self._names(self._layer(symbol, 1))
+
     def with_distances(self, symbol: Symbol) -> list[str]:
         """Also as "own:name" if its own file has the effect, and "far:name" if only many calls lead to it."""
         every, own, near = (self._layer(symbol, number) for number in range(3))

@@ -18,6 +18,7 @@ class Family(NamedTuple):
     package: str
     concerns: Callable[[Set[str], Set[str]], bool]
     needs: tuple[str, ...] = ()  # packages whose trackers its own consult
+    watches_loaders: bool = False  # it must see inside the datasets and collate functions of other files
 
 
 def _any(effects: Set[str], words: str) -> bool:
@@ -111,18 +112,18 @@ FAMILIES = (
     # Before `custom_ops`, which takes a launch for itself.
     Family("kernels", _kernels, ("sizes", "launches")),
     Family("custom_ops", _ordering, ("ordering", "launches")),
-    Family("devices", _devices),
-    Family("environment", _environment),
-    Family("forks", _forks, ("environment",)),
-    Family("ranks", _ranks),
+    Family("devices", _devices, watches_loaders=True),
+    Family("environment", _environment, watches_loaders=True),
+    Family("forks", _forks, ("environment",), watches_loaders=True),
+    Family("ranks", _ranks, watches_loaders=True),
     Family("gpus", _gpus, ("ranks", "launches")),
     Family("graphs", _graphs),
-    Family("memory.offsets", lambda entry, file: "offsets" in file),
+    Family("memory.offsets", lambda entry, file: "offsets" in file, watches_loaders=True),
     Family("ordering", _ordering),
     Family("precision", _precision, ("switches", "launches")),
-    Family("shapes", _shapes, ("switches", "precision", "launches")),
-    Family("switches", _switches),
-    Family("by_name", _runs_under_switches, ("switches",)),
+    Family("shapes", _shapes, ("switches", "precision", "launches"), watches_loaders=True),
+    Family("switches", _switches, watches_loaders=True),
+    Family("by_name", _runs_under_switches, ("switches",), watches_loaders=True),
     Family("half", _half, ("sizes",)),  # after `by_name`, which answers `getattr` on a module
     Family("memory.unwritten", _unwritten, ("launches",)),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import dropwhile
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class Site(NamedTuple):
         return bool(block) and block[0].start <= self.span.start < block[-1].end
 
     def _around(self) -> list[nodes.Node]:
-        return syntax.enclosing(self.holder, self.span.start, self.span.start + 1)
+        return _around(self.holder, self.span.start)
 
     def _arms(self) -> set[nodes.Node]:
         """The first statement of each arm of an `if` around it."""
@@ -85,6 +86,11 @@ class Site(NamedTuple):
             if not _lasting_stores(guarded).isdisjoint(map(_path, nodes.walk(node.test))):
                 return True
         return False
+
+
+@lru_cache(256)  # each wait in a function is compared with each other place in it
+def _around(holder: nodes.Function, offset: int) -> list[nodes.Node]:
+    return syntax.enclosing(holder, offset, offset + 1)
 
 
 def is_periodic(around: list[nodes.Node], place: Span) -> bool:

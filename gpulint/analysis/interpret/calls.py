@@ -104,7 +104,7 @@ def _call_function(vm: Machine, function: Function, call: Call) -> Value:
 def run_function(
     vm: Machine, function: Function, call: Call, on_yield: Callable[[Value, Span], None] | None = None
 ) -> Value:
-    caller, node = vm.frame, function.node
+    caller = vm.frame
     if function.owner and call.arguments and isinstance(receiver := call.arguments[0], Instance):
         instances.build(vm, receiver)
     in_loader = caller.in_loader or classes.is_host_side(vm, function.owner)
@@ -113,7 +113,7 @@ def run_function(
     too_far = caller.depth >= DEEPEST_CALL or (vm.steps > vm.step_limit - withheld and call.node is not None)
     if too_far:
         _note_limit(vm, function, call)
-    if too_far or (not is_own and contracts.is_remote(vm)):
+    if too_far or (not is_own and contracts.is_remote(vm, function, call)):
         guessed = external_calls.unknown(vm, UNKNOWN, call)
         is_tensor_code = caller.in_step and "host_read" not in vm.effects(function)
         return guessed if is_tensor_code and not may_redirect(vm, function) else Opaque()
@@ -124,16 +124,29 @@ def run_function(
         return external_calls.unknown(vm, UNKNOWN, call) if not caller.in_setup else UNKNOWN
     if not on_yield and (repeated := repeats.earlier_result(vm, function, call)):
         return repeated
+    frame = _new_frame(vm, function, call)
+    frame.in_loader, frame.depth_elsewhere = in_loader, 0 if is_own else caller.depth_elsewhere + 1
+    frame.on_yield = on_yield
+    if in_loader and not on_yield and contracts.only_loads(vm, function):
+        with vm.without(vm.idle_in_loaders):
+            return _follow(vm, function, call, frame, withheld)
+    return _follow(vm, function, call, frame, withheld)
+
+
+def _new_frame(vm: Machine, function: Function, call: Call) -> Frame:
+    caller, node = vm.frame, function.node
     step = classes.is_step(vm, function)
     setup = node.name in _CONSTRUCTORS or not _CACHES.isdisjoint(decorators_of(vm, function))
     frame = Frame(Scope(function.scope.path, function.scope), function, caller, call, caller.depth + 1)
     frame.in_step, frame.in_setup = caller.in_step or step, setup or (caller.in_setup and not step)
-    frame.in_loader, frame.depth_elsewhere = in_loader, 0 if is_own else caller.depth_elsewhere + 1
-    frame.evidence, frame.on_yield = evidence_in(vm, node, frame.scope.path), on_yield
-    frame.guards = vm.guards
+    frame.evidence, frame.guards = evidence_in(vm, node, frame.scope.path), vm.guards
+    return frame
+
+
+def _follow(vm: Machine, function: Function, call: Call, frame: Frame, withheld: int) -> Value:
     vm.withhold(withheld)
-    mark, began, vm.frame = vm.store.mark(), vm.steps, frame
-    vm.entered.add(node)
+    mark, began, caller, vm.frame = vm.store.mark(), vm.steps, vm.frame, frame
+    vm.entered.add(function.node)
     _bind(vm, function, call)
     vm.notify("function_entered", function, call)
     result = decorators.run_body(vm, function)

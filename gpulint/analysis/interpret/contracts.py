@@ -19,10 +19,13 @@ from gpulint.analysis.model.values import (
     Value,
 )
 from gpulint.analysis.torch import modules
+from gpulint.index import TOP_LEVEL, Role
 from gpulint.source.python import nodes
 
 _PLAIN_EFFECTS = frozenset({"loop", "input_output"})
 _HOST_EFFECTS = _PLAIN_EFFECTS | {"host_read", "random", "clock"}  # plain, if nothing given is on a GPU
+_ORDERING_EFFECTS = frozenset({"stream", "wait", "collective", "custom_op"})
+_TORCH_EFFECTS = frozenset({"torch", "gpu", "move", "switch", "environment", "rank", "fork", "configured"})
 _STEPS_FOR_A_SAMPLE = 2_500
 _DEEPEST_ELSEWHERE = 3  # calls in a row
 
@@ -31,15 +34,11 @@ def _wants_detail(vm: Machine) -> bool:
     return vm.is_script_run or any(hook() for hook in vm.hooks["wants_detail"])
 
 
-def _given(call: Call) -> list[Value]:
-    return call.leaves()
-
-
 def can_build_later(vm: Machine, module: Instance, call: Call) -> bool:
     """Whether a module's constructor can wait until something looks inside the module."""
     if not module.is_module or _wants_detail(vm) or "device" in vm.process or "device" in call.keywords:
         return False
-    return not any(isinstance(one, (Tensor, DeviceValue, Instance)) or one.notes for one in _given(call))
+    return not any(isinstance(one, (Tensor, DeviceValue, Instance)) or one.notes for one in call.leaves())
 
 
 def submodule_result(vm: Machine, module: Instance, call: Call) -> Value | None:
@@ -47,7 +46,7 @@ def submodule_result(vm: Machine, module: Instance, call: Call) -> Value | None:
     device = modules.device_of(module)
     if not vm.frame.in_step or not device.is_accelerator or _wants_detail(vm):
         return None
-    if any(one.notes or (isinstance(one, (Tensor, Opaque)) and one.device.is_host) for one in _given(call)):
+    if any(one.notes or (isinstance(one, (Tensor, Opaque)) and one.device.is_host) for one in call.leaves()):
         return None
     return Opaque(device, likely_tensor=True)
 
@@ -67,7 +66,7 @@ def is_unrelated(vm: Machine, function: Function, call: Call) -> bool:
     """Whether a call goes into code elsewhere, such as logging, that has no effects and is given none."""
     if function.scope.path == vm.facts.path or call.node is None or (vm.is_script_run and vm.frame.depth < 3):
         return False
-    given = _given(call)
+    given = call.leaves()
     if any(isinstance(one, (Tensor, DeviceValue, Function)) or one.notes for one in given):
         return False
     if vm.is_script_run and any(isinstance(one, Instance) and one.is_module for one in given[1:]):
@@ -80,6 +79,14 @@ def is_unrelated(vm: Machine, function: Function, call: Call) -> bool:
     )
     plain = _PLAIN_EFFECTS if needs_more else _HOST_EFFECTS
     return plain.issuperset(vm.effects(function)) and all(plain.issuperset(vm.effects(one)) for one in owners)
+
+
+def only_loads(vm: Machine, function: Function) -> bool:
+    """Whether a call leaves for data-loading code in another file that orders no work on a GPU."""
+    is_watched = vm.active is None or not vm.idle_in_loaders.isdisjoint(vm.active)
+    if not vm.idle_in_loaders or not is_watched or function.scope.path == vm.facts.path:
+        return False
+    return _ORDERING_EFFECTS.isdisjoint(vm.effects(function))
 
 
 def is_own(vm: Machine, function: Function, call: Call) -> bool:
@@ -104,10 +111,29 @@ def _template_methods(lineage: tuple[nodes.Class, ...]) -> set[str]:
     return set(found)
 
 
-def is_remote(vm: Machine) -> bool:
-    """Whether only devices are followed, and a call is so deep in other files that its faults are theirs."""
-    is_deep = vm.frame.depth_elsewhere >= _DEEPEST_ELSEWHERE and not vm.frame.in_setup
-    return is_deep and not vm.inlining_trackers and bool(vm.facts.path)
+def is_remote(vm: Machine, function: Function, call: Call) -> bool:
+    """Whether a call from another file leads so far that its faults are those of the files on the way."""
+    frame = vm.frame
+    if not frame.depth_elsewhere or not vm.facts.path:
+        return False
+    if frame.depth_elsewhere >= _DEEPEST_ELSEWHERE and not frame.in_setup and not vm.inlining_trackers:
+        return True
+    return not vm.is_script_run and _is_bookkeeping(vm, function, call)
+
+
+def _is_bookkeeping(vm: Machine, function: Function, call: Call) -> bool:
+    """As the settings, downloads and version checks are that a library's base class goes through."""
+    path = function.scope.path
+    if path == vm.frame.scope.path or vm.frame.in_loader or vm.index.role(vm.facts.path) is not Role.LIBRARY:
+        return False
+    is_given_much = any(
+        isinstance(one, Tensor | DeviceValue | Function)
+        or (isinstance(one, Instance) and one.is_module)
+        or (isinstance(one, Opaque) and one.device.is_accelerator)
+        for one in call.leaves()
+    )
+    own = () if is_given_much else vm.index.own_effects(path, function.node.definition or TOP_LEVEL)
+    return not is_given_much and _TORCH_EFFECTS.isdisjoint(own)
 
 
 def steps_withheld(vm: Machine, in_loader: bool) -> int:

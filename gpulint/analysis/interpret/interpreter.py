@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Many
+from contextlib import contextmanager
 from typing import Any
 
 from gpulint.analysis.facts import Facts
@@ -48,6 +49,16 @@ class Interpreter(Machine):
         self.active = kinds
         self.summary_trackers = tuple(type(one) for one in hooks.trackers if one.allows_summaries)
         self.inlining_trackers = tuple(one for one in hooks.trackers if not one.allows_summaries)
+
+    @contextmanager
+    def without(self, kinds: frozenset[type]) -> Iterator[None]:
+        outer, hooks = self.active, self.hooks
+        if not isinstance(hooks, Hooks):  # only some hooks see this code anyway
+            yield
+            return
+        self.activate(tuple(type(one) for one in hooks.trackers if type(one) not in kinds))
+        yield
+        self.activate(outer)
 
     def evaluate(self, node: nodes.Expression) -> Value:
         self.steps += 1

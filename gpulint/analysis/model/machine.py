@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from gpulint.analysis.facts import Facts
@@ -68,6 +68,7 @@ class Machine(ABC):
         self.steps_withheld = 0  # from `step_limit`, for the length of some calls
         self.summary_trackers: tuple[type, ...] = ()  # the active ones that allow summaries
         self.inlining_trackers: tuple[Any, ...] = ()  # and the others, which must see inside most calls
+        self.idle_in_loaders: frozenset[type] = frozenset()  # trackers that need only see the GPU's work
         self.host_operations = 0  # how often one in the checked file has had a host tensor
         self.is_script_run = True  # the top level is running, with real arguments all the way down
         self.defined: list[Function | Class] = []  # inside functions, for the entries to pick up
@@ -182,6 +183,10 @@ class Machine(ABC):
 
     @abstractmethod
     def activate(self, kinds: tuple[type, ...] | None) -> None: ...
+
+    @abstractmethod
+    def without(self, kinds: frozenset[type]) -> AbstractContextManager[None]:
+        """For a `with` block of which these trackers are not told."""
 
     @abstractmethod
     def evaluate(self, node: nodes.Expression) -> Value: ...

@@ -366,11 +366,13 @@ def walk(root: Node | list[Any], only: type[Node] = Node) -> Iterator[Node]:
             pending.extend(item)
 
 
-def children(node: Node) -> Iterator[Node]:
+def children(node: Node) -> list[Node]:
     """The nodes directly below one, in no set order."""
+    found: list[Node] = []
     pending: list[Any] = [getattr(node, name) for name in _PARTS[type(node)]]
     for item in pending:
-        if isinstance(item, Node):
-            yield item
-        elif isinstance(item, list):
+        if type(item) is list:
             pending += item
+        elif isinstance(item, Node):
+            found.append(item)
+    return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpulint.source.python import nodes
@@ -15,22 +15,23 @@ LOOPS = (nodes.For, nodes.While, nodes.Comprehension)
 def enclosing(root: nodes.Node, start: int, end: int) -> list[nodes.Node]:
     """The nodes below `root` that cover a stretch of its file, outermost first."""
     found: list[nodes.Node] = []
-    while inner := next((one for one in _candidates(root, end) if _covers(one, start, end)), None):
+    while inner := _covering(root, start, end):
         found.append(root := inner)
     return found
 
 
-def _candidates(node: nodes.Node, end: int) -> Iterable[nodes.Node]:
+def _covering(node: nodes.Node, start: int, end: int) -> nodes.Node | None:
     """A file may have thousands of statements."""
-    if not isinstance(node, nodes.Module):
-        return nodes.children(node)
-    first = bisect_left(node.body, end, key=lambda statement: statement.end)
-    return node.body[first : first + 1]
+    first = bisect_left(node.body, end, key=lambda one: one.end) if isinstance(node, nodes.Module) else 0
+    for one in node.body[first : first + 1] if isinstance(node, nodes.Module) else nodes.children(node):
+        if end <= one.end and (one.start <= start or _is_in_decorators(one, start)):
+            return one
+    return None
 
 
-def _covers(node: nodes.Node, start: int, end: int) -> bool:
-    decorators = getattr(node, "decorators", None)  # they stand before their definition
-    return bool((decorators[0] if decorators else node).start <= start and end <= node.end)
+def _is_in_decorators(node: nodes.Node, start: int) -> bool:
+    """They stand before their definition."""
+    return any(one.start <= start for one in getattr(node, "decorators", ())[:1])
 
 
 def features(root: nodes.Node | list[Any]) -> frozenset[str]:

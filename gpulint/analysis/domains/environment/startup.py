@@ -36,6 +36,7 @@ from gpulint.index import TOP_LEVEL
 from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
+from gpulint.source.python.modules import lowered
 from gpulint.source.text import Span
 
 _MOST_MODULES = 40  # that are run for one file
@@ -150,7 +151,8 @@ class Startup(Tracker):
     def _run_definitions(self, path: str, via: tuple[Span, ...], before: float = math.inf) -> None:
         """Defaults, decorators and class bodies run with their module; the core puts them off."""
         if scope := names.module_scope(self.vm, path):
-            for node in (one for one in _definition_time_calls(scope.body) if one.start < before):
+            calls = self.vm.memo(_calls_in_definitions, self.vm.project.derived(lowered, path))
+            for node in (one for one in calls if one.start < before):
                 name = names.external_name(self.vm, scope, node.callee)
                 self._started_by(name, Span(path, node.start, node.end), via)
 
@@ -285,6 +287,10 @@ def _is_on_gpu(value: Value) -> bool:
 def _restores(value: Value) -> bool:
     """Whether a value was read from the environment, to be put back."""
     return isinstance(value, External) and value.name.startswith(("os.environ", "os.getenv"))
+
+
+def _calls_in_definitions(module: nodes.Module) -> list[nodes.Call]:
+    return list(_definition_time_calls(module.body))
 
 
 def _definition_time_calls(body: list[nodes.Statement], in_class: bool = False) -> Iterator[nodes.Call]:

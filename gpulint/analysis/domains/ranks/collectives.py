@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 
 from gpulint.analysis.domains.ranks.divergence import ANY, BUFFERS, Divergence
 from gpulint.analysis.domains.ranks.local_values import OWN_DATA, as_local
@@ -238,10 +238,12 @@ class Collectives(Tracker):
         self._excused -= 1
 
 
+@cache
 def _collectives(key: str) -> Names:
     return knowledge.names("ranks", "collectives", key)
 
 
+@cache
 def _models(key: str) -> Names:
     return knowledge.names("ranks", "models", key)
 

@@ -278,7 +278,10 @@ class Divergence(Tracker):
         found = list(self._decorator_gates(frame.function)) if frame.function else []
         if not root.start <= span.start < root.end:
             return found
-        around, tests = syntax.enclosing(root, span.start, span.end), self._tests.get(frame) or Tests()
+        around, tests = (
+            self.vm.memo(syntax.enclosing, root, span.start, span.end),
+            self._tests.get(frame) or Tests(),
+        )
         if tests.is_dead(around, span.start):
             return None
         found += recoveries(around, span)

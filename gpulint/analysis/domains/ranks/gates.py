@@ -52,7 +52,9 @@ class Tests:
 
     def takers(self, test: nodes.Node, side: bool) -> frozenset[int]:
         """The ranks on which a test may have an outcome."""
-        values = _values(self.outcome(test))
+        if (outcome := self.outcome(test)) is None:
+            return EVERYONE
+        values = _values(outcome)
         return frozenset(rank for rank in RANKS if values[rank] in (None, side))
 
     def is_dead(self, around: list[nodes.Node], start: int) -> bool:
@@ -118,6 +120,8 @@ class Tests:
 
 def combined(operator: str, left: Cause | bool | None, right: Cause | bool | None) -> Cause | bool | None:
     """The outcome of `and` or `or`."""
+    if left is None and right is None:
+        return None
     decisive = operator == "or"
     values = tuple(
         decisive if decisive in pair else None if None in pair else not decisive

@@ -8,7 +8,6 @@ from gpulint.analysis.domains.ranks.identity import rank_in
 from gpulint.analysis.domains.ranks.notes import JOB, Form, Local, PerRank, local_of, without
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.frames import Loop
-from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
@@ -44,10 +43,6 @@ _EVENED, _SEEN = "evened", Fact()
 
 
 class LocalValues(Tracker):
-    def __init__(self, vm: Machine) -> None:
-        super().__init__(vm)
-        self._losses: dict[nodes.Node, set[str]] = {}
-
     def called(self, call: Call, result: Value) -> Value:
         name, last = call.name, call.name.rpartition(".")[2]
         if _may_be_a_source(name) and (note := self._source(call)):
@@ -200,14 +195,7 @@ class LocalValues(Tracker):
 
     def _differentiated(self) -> set[str]:
         frame = self.vm.frame
-        root = frame.function.node if frame.function else self.vm.module
-        if root not in self._losses:
-            has_backward = any(path.endswith("backward") for path in root.paths) or self.vm.uses(
-                root, ".backward"
-            )
-            found = (_differentiates(one) for one in nodes.walk(root)) if has_backward else ()
-            self._losses[root] = set(filter(None, found))
-        return self._losses[root]
+        return self.vm.memo(_losses_in, frame.function.node if frame.function else self.vm.module)
 
     @cached_property
     def _communicates(self) -> bool:
@@ -281,6 +269,10 @@ def _prepared(call: Call, result: Value) -> Value:
         for old, new in zip(call.arguments, results, strict=True)
     ]
     return sequence("tuple", marked) if isinstance(result, Sequence) else marked[0]
+
+
+def _losses_in(root: nodes.Node) -> set[str]:
+    return set(filter(None, map(_differentiates, nodes.walk(root))))
 
 
 def _differentiates(node: nodes.Node) -> str:
