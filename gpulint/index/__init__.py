@@ -276,8 +276,8 @@ class Index(Lasting):
     def decorated(self, name: str) -> list[Symbol]:
         """The decorated functions and classes that have a name as their own, or as a string in their code."""
         modules, found = self._modules, []
-        needles = (f"class {name}", f"def {name}", f'"{name}"', f"'{name}'")
-        files = {file for needle in needles for file in modules.nominated(needle)}
+        files = {file for quote in "\"'" for file in modules.nominated(quote + name + quote)}
+        files.update(one.path for one in modules.named(name))
         for path in sorted(files.intersection(modules.nominated("@"))):
             for own, one in modules.record(path).definitions.items():
                 is_named = "." not in own and (own == name or '"' + name in one.features)

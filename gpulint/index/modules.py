@@ -97,12 +97,11 @@ class Modules(Lasting):
         return self.project.words(*SUFFIXES).files_with(word)
 
     def may_refer_to(self, name: str, *, as_attribute: bool = False) -> tuple[str, ...]:
-        before = r"\." if as_attribute else r"\W"
-        return self.project.words(*SUFFIXES).files_naming(name, before, r"\W|\Z")
+        return self.project.words(*SUFFIXES).files_naming(name, as_attribute=as_attribute)
 
     def named(self, name: str) -> list[Symbol]:
         """The functions, methods and classes with this last name."""
-        files = self.project.words(*SUFFIXES).files_naming(name, r"\s", r"[\s\\]*[(:\[]")
+        files = self.project.words(*SUFFIXES).files_defining(name)
         return [one for file in files for one in self.symbols(file) if one.last_name == name]
 
     def _imported(self, path: str) -> tuple[str, ...]:

@@ -76,7 +76,8 @@ def record_of(text: str) -> Record:
         first: dict[tuple[str, int, str], Reference] = {}
         for reference in sorted(definition.references, key=lambda one: one.row):
             first.setdefault(reference[:3], reference)
-        record.definitions[name] = _compact(definition.kind, first.values(), *definition[2:])
+        kind, _, features, bases = definition
+        record.definitions[name] = _compact(kind, first.values(), sorted(features), bases)
     return record
 
 
@@ -86,7 +87,7 @@ def _compact(kind: str, references: Iterable[Any], features: Iterable[str], base
         tuple.__new__(Reference, (intern(name), flags, intern(passed_as), row))
         for name, flags, passed_as, row in references
     ]
-    return Definition(intern(kind), shared, tuple(map(intern, sorted(features))), bases)
+    return Definition(intern(kind), shared, tuple(map(intern, features)), bases)
 
 
 def from_plain(plain: list[Any]) -> Record:
