@@ -17,6 +17,7 @@ from gpulint.analysis.model.values import (
     Opaque,
     Tensor,
     Value,
+    accelerator_among,
 )
 from gpulint.analysis.torch import modules
 from gpulint.index import TOP_LEVEL, Role
@@ -27,6 +28,7 @@ _HOST_EFFECTS = _PLAIN_EFFECTS | {"host_read", "random", "clock"}  # plain, if n
 _ORDERING_EFFECTS = frozenset({"stream", "wait", "collective", "custom_op"})
 _TORCH_EFFECTS = frozenset({"torch", "gpu", "move", "switch", "environment", "rank", "fork", "configured"})
 _STEPS_FOR_A_SAMPLE = 2_500
+_STEPS_PER_CALL = 1_500  # into another file, when only devices are followed
 _DEEPEST_ELSEWHERE = 3  # calls in a row
 
 
@@ -112,8 +114,10 @@ def _template_methods(lineage: tuple[nodes.Class, ...]) -> set[str]:
 
 
 def is_remote(vm: Machine, function: Function, call: Call) -> bool:
-    """Whether a call from another file leads so far that its faults are those of the files on the way."""
+    """Whether a call into another file can only show what those files, or the program's own run, do."""
     frame = vm.frame
+    if vm.is_rerun and (frame.depth_elsewhere or not accelerator_among(call.values()).is_accelerator):
+        return True
     if not frame.depth_elsewhere or not vm.facts.path:
         return False
     if frame.depth_elsewhere >= _DEEPEST_ELSEWHERE and not frame.in_setup and not vm.inlining_trackers:
@@ -143,6 +147,5 @@ def steps_withheld(vm: Machine, in_loader: bool) -> int:
     """
     if not vm.facts.path or (vm.inlining_trackers and not in_loader):
         return 0
-    return max(
-        vm.step_limit - vm.steps - (_STEPS_FOR_A_SAMPLE if vm.inlining_trackers else vm.call_budget), 0
-    )
+    allowed = _STEPS_FOR_A_SAMPLE if vm.inlining_trackers else _STEPS_PER_CALL
+    return max(vm.step_limit - vm.steps - allowed, 0)

@@ -9,7 +9,7 @@ from gpulint.analysis.interpret.interpreter import Interpreter
 from gpulint.analysis.model import classes, names
 from gpulint.analysis.model.devices import UNKNOWN_DEVICE, SymbolKind, on_gpu, symbolic
 from gpulint.analysis.model.frames import Frame
-from gpulint.analysis.model.machine import STEPS_PER_CALL, Machine
+from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.names import decorators_of
 from gpulint.analysis.model.store import Cells
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -77,8 +77,8 @@ def run(vm: Interpreter, plan: Plan | None = None) -> None:
     already_run = set(vm.entered) if plan and vm.entered and vm.index.runs_a_job(vm.facts.path) else set()
     for definition in planned:
         trackers = plan.get(definition.node.definition) if plan else None
-        vm.call_budget = STEPS_PER_CALL // 5 if definition.node in already_run else STEPS_PER_CALL
-        if trackers and definition.node in already_run:
+        vm.is_rerun = definition.node in already_run
+        if trackers and vm.is_rerun:
             trackers = tuple(one for one in trackers if one.allows_summaries)
         vm.activate(trackers)
         if isinstance(definition, Class):

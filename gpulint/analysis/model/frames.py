@@ -49,6 +49,13 @@ class Frame:
     evidence: dict[str, int] = field(default_factory=dict)  # see `evidence.evidence_in`
     catchers: list[Catcher] = field(default_factory=list)
     on_yield: Callable[[Value, Span], None] | None = None
+    _via: tuple[Span, ...] | None = None
+
+    def via(self) -> tuple[Span, ...]:
+        if self._via is None:
+            own = (self.call.span,) if self.call and self.call.node else ()
+            self._via = own + self.caller.via() if self.caller else own
+        return self._via
 
     def stack(self) -> Iterator[Frame]:
         frame: Frame | None = self

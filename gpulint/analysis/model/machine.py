@@ -22,7 +22,6 @@ from gpulint.source.text import LimitError, Span
 T = TypeVar("T")
 
 STEPS_PER_ENTRY = 40_000  # past these, an entry's calls are no longer followed
-STEPS_PER_CALL = 1_500  # into another file, when only devices are followed
 STEPS_WITH_CALLS = 1_000_000  # past these, no entry's calls are; only a file of hundreds gets there
 STEPS_PER_FILE = 1_500_000
 
@@ -64,7 +63,7 @@ class Machine(ABC):
         self.tests: dict[str, tuple[nodes.Expression, bool]] = {}  # for each guard, a test and if it agrees
         self.steps = 0
         self.step_limit = self.entry_budget = STEPS_PER_ENTRY
-        self.call_budget = STEPS_PER_CALL
+        self.is_rerun = False  # the program's own run has been through this entry already
         self.steps_withheld = 0  # from `step_limit`, for the length of some calls
         self.summary_trackers: tuple[type, ...] = ()  # the active ones that allow summaries
         self.inlining_trackers: tuple[Any, ...] = ()  # and the others, which must see inside most calls
@@ -129,7 +128,7 @@ class Machine(ABC):
 
     def via(self) -> tuple[Span, ...]:
         """The calls that led here, innermost first."""
-        return tuple(frame.call.span for frame in self.frame.stack() if frame.call and frame.call.node)
+        return self.frame.via()
 
     def storage(self, span: Span) -> Storage:
         return Storage(span, self.steps)

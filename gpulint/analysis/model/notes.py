@@ -31,3 +31,10 @@ def set_note(value: Value, kind: type[Fact], fact: Fact | None) -> None:
         if (fact or leaf.notes) and isinstance(leaf, (Tensor, Scalar, External)):
             others = other_notes(leaf, kind)
             leaf.notes = (*others, fact) if fact else others
+
+
+def set_notes(value: Value, kinds: tuple[type[Fact], ...], facts: tuple[Fact, ...]) -> None:
+    """The same for several kinds at once."""
+    for leaf in leaves(value):
+        if isinstance(leaf, (Tensor, Scalar, External)):
+            leaf.notes = without(leaf, *kinds).notes + facts

@@ -50,6 +50,7 @@ def _read(project: Project, path: str) -> Entry | tuple[Span, str]:
 class _Builder:
     def __init__(self, path: str, loader: Any) -> None:
         self._path, self._loader, self._count = path, loader, 0
+        self._scalars: dict[tuple[str, str], Any] = {}
 
     def entry(self, node: Any, depth: int) -> Entry:
         span = Span(self._path, node.start_mark.index, node.end_mark.index)
@@ -64,7 +65,9 @@ class _Builder:
             if node.id == "scalar" and not node.style and self._path.endswith(".json"):
                 return Entry(span, json.loads(node.value))  # to YAML, `1e-05` is a word
             is_plain = node.id == "scalar" and node.tag in _PLAIN_TAGS
-            return Entry(span, self._loader.construct_object(node) if is_plain else ...)
+            if is_plain and (node.tag, node.value) not in self._scalars:
+                self._scalars[node.tag, node.value] = self._loader.construct_object(node)
+            return Entry(span, self._scalars[node.tag, node.value] if is_plain else ...)
         except (ValueError, LookupError):  # as for `!!int word`
             return Entry(span, ...)
 

@@ -32,6 +32,7 @@ from gpulint.analysis.native.stream_use import StreamUse
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.project import Project
 from gpulint.source.python import nodes
+from gpulint.source.python.imports import ALWAYS_FOREIGN
 from gpulint.source.python.modules import lowered
 from gpulint.target import covers
 
@@ -114,14 +115,13 @@ class Extensions(HazardTracker):
         return module.isidentifier() and not is_known and self.timeline.current.switch is not None
 
     def _configured_use(self, name: str) -> StreamUse | None:
-        return next(
-            (StreamUse(stream) for stream, ops in self._configured.items() if covers(ops, name)), None
-        )
+        uses = (StreamUse(stream) for stream, ops in self._configured.items() if ops and covers(ops, name))
+        return next(uses, None)
 
     def _is_built(self, name: str) -> bool:
         """Whether a name lies in a module that `setup.py` builds, or in a package's module without source."""
         module = name.rpartition(".")[0]
-        if not module or "(" in name:
+        if not module or "(" in name or module.partition(".")[0] in ALWAYS_FOREIGN:
             return False
         declared = self.vm.index.built_extensions()
         if any(module == one or module.endswith(f".{one}") for one in declared):

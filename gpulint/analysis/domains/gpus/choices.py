@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 
 from gpulint.analysis.domains.ranks.identity import rank_in
 from gpulint.analysis.domains.ranks.notes import PerRank
@@ -126,10 +126,9 @@ class Choices(Tracker):
             self._register(operation.call, operation.result)
 
     def called(self, call: Call, result: Value) -> Value:
-        last = "." + call.name.rpartition(".")[2]
         if is_selection(call):
             self.remember(_SELECTED, _Selected(self.named_by(call.get(0, "device"), call.span)))
-        elif any(one in knowledge.names("ranks", "gpus", "choosers") for one in (call.name, last)):
+        elif _may_choose(call.name):
             self.remember(_SELECTED, _Selected(None))
         self._register(call, result)
         return result
@@ -180,6 +179,11 @@ class Choices(Tracker):
 
     def context_left(self, manager: Value, span: Span) -> None:
         self._guarded.pop()
+
+
+@cache
+def _may_choose(name: str) -> bool:
+    return knowledge.names("ranks", "gpus", "choosers").meets([name, "." + name.rpartition(".")[2]])
 
 
 def is_selection(call: Call) -> bool:

@@ -130,7 +130,11 @@ class HalfRanges(Tracker):
     def _step(self, name: str, call: Call, half: Half | None, is_cast: bool) -> tuple[Note, ...]:
         """Reports what goes wrong in one operation, and gives the notes of its result."""
         operands = call.leaves()
-        peak, suspects = peak_of(name, call, is_cast), self._carried(name, call, is_cast)
+        is_suspect = any(type(note) is Suspect for one in operands for note in one.notes)
+        peak, suspects = (
+            peak_of(name, call, is_cast),
+            self._carried(name, call, is_cast) if is_suspect else [],
+        )
         if half:
             is_converted = is_cast or (half.how == "autocast" and is_in(name, "autocast", "lowered"))
             for one in operands[: 1 if is_cast else None] if is_converted else ():
@@ -147,9 +151,8 @@ class HalfRanges(Tracker):
             if peak and abs(peak.value or 0) >= half.limit("overflows_at") and peak.kind != "scaled":
                 peak = None  # it has been reported
         blank = Blank() if is_blank(name, call, is_cast) else None
-        return tuple(
-            filter(None, (half, peak, blank, Suspect(tuple(dict.fromkeys(suspects))) if suspects else None))
-        )
+        suspect = Suspect(tuple(dict.fromkeys(suspects))) if suspects else None
+        return tuple(filter(None, (half, peak, blank, suspect)))
 
     def _convert(self, peak: Peak, half: Half, span: Span) -> list[Misfit]:
         """Values meet a half type. Fractions, and positions of unknown number, matter only to some uses."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from gpulint.analysis.domains.half.notes import Half, is_in, plain
 from gpulint.analysis.domains.half.settings import values_of
@@ -51,7 +51,12 @@ class Autocast(Fact):
 
 
 def short_name(call: Call) -> str:
-    name = call.name.rpartition(".")[2]
+    return _short(call.name)
+
+
+@cache
+def _short(dotted: str) -> str:
+    name = dotted.rpartition(".")[2]
     return (name if name.endswith("__") else name.removesuffix("_")).lower()
 
 
@@ -292,7 +297,7 @@ class HalfTypes(Tracker):
 def promoted(name: str, operands: list[Value]) -> Half | None:
     """One operand that may be a wider tensor is enough to lose the type."""
     halves = [half for one in operands if (half := one.note(Half))]
-    for one in operands:
+    for one in operands if halves else ():
         if one.note(Half) or isinstance(one, Constant | Scalar) or usual_value(one) is not None:
             continue
         if isinstance(one, Tensor):

@@ -48,7 +48,7 @@ class QueuedOperations(HazardTracker):
             inputs += [one for one in untyped if one.notes and self.memory.is_computed(one)]
             heavy = operation.kind == "layer" or name in listed("calls", "heavy")
             written: list[Value] = [operation.written] if operation.written else []
-            if operation.kind == "compute":  # it is host work, or reads them as numbers
+            if operation.kind == "compute" and not self.timeline.is_single_stream:  # the host may read them
                 self.hazards.on_host(
                     call.span, self.memory.buffers([*filter(self.memory.is_host, inputs)], call.span)
                 )
@@ -89,9 +89,9 @@ class QueuedOperations(HazardTracker):
     def _is_view(self, operation: Operation) -> bool:
         if operation.kind != "index" and not (operation.row and operation.row.view):
             return False
-        storages = {buffer.storage for one in leaves(operation.result) if (buffer := known_buffer(one))}
         source = known_buffer(operation.inputs[0]) if operation.inputs else None
-        return source is None or source.storage in storages
+        made = map(known_buffer, leaves(operation.result))
+        return source is None or any(one and one.storage is source.storage for one in made)
 
     def compute(
         self,
@@ -119,7 +119,9 @@ class QueuedOperations(HazardTracker):
                 work, memory.buffers([*filter(self._is_activation, inputs + written)], span)
             )
         self.hazards.submit(work, reads, writes)
-        self.vm.tracker(Lifetimes).note(work, reads + writes, memory.buffers(made, span))
+        self.vm.tracker(Lifetimes).note(
+            work, reads + writes, writes if not written else memory.buffers(made, span)
+        )
         return True
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:

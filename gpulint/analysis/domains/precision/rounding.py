@@ -11,7 +11,7 @@ from gpulint.analysis.domains.precision.magnitudes import Magnitude
 from gpulint.analysis.domains.precision.work import Tf32Ops
 from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
-from gpulint.analysis.model.notes import set_note, without
+from gpulint.analysis.model.notes import set_note, set_notes, without
 from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import (
@@ -178,8 +178,7 @@ class Rounding(Tracker):
         elif work or any(one.notes for one in operands) or name in _MAKERS_OF_NOTES:
             keeps = all(one.dtype in _KEEPING_DTYPES for one in leaves(result) if isinstance(one, Tensor))
             facts = self._notes(name, operands, work, call) if keeps or operation.kind == "index" else {}
-            for kind in Rounded, UnknownRounding, Square, Part:
-                set_note(result, kind, facts.get(kind))
+            set_notes(result, (Rounded, UnknownRounding, Square, Part), tuple(filter(None, facts.values())))
             for state in leaves(result)[1:] if operation.kind == "layer" else ():  # of an RNN
                 state.notes += tuple(filter(None, [facts.get(Rounded)]))
 

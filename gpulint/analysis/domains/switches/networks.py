@@ -38,11 +38,11 @@ class Placement(Fact):
 class Networks(Tracker):
     def __init__(self, vm: Machine) -> None:
         super().__init__(vm)
-        self._calls: list[tuple[Call, Value]] = []
+        self._calls: dict[Call, Value] = {}
 
     def callee(self, call: Call) -> Value | None:
         """In `called`: the library's or unknown value that was called."""
-        return next((callee for known, callee in reversed(self._calls) if known is call), None)
+        return self._calls.get(call)
 
     def run_by(self, call: Call) -> Network | None:
         callee = self.callee(call)
@@ -54,7 +54,7 @@ class Networks(Tracker):
 
     def intercept(self, callee: Value, call: Call) -> Value | None:
         if callee.notes or (isinstance(callee, External) and callee.made_by):
-            self._calls = [*self._calls[-15:], (call, callee)]
+            self._calls[call] = callee
         return None
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:

@@ -98,6 +98,10 @@ class SwitchStates(Fact):
 
     members: tuple[SwitchState, ...] = (SwitchState(),)
 
+    def outline(self) -> object:
+        """`None` for the defaults, under whatever conditions."""
+        return {state.written for state in self.members if state.written} or None
+
     def joined(self, other: SwitchStates | None) -> SwitchStates:
         return merged(self.members + (other or SwitchStates()).members)
 
