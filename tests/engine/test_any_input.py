@@ -268,3 +268,13 @@ def test_a_worker_that_is_full_is_replaced_and_no_task_is_lost(monkeypatch):
     )
     assert list(done) == [0, 1, 2, 3, 4]
     assert done[0] == done[1] != done[2] == done[3] != done[4]
+
+
+def test_a_task_that_is_added_late_goes_to_the_worker_that_is_there():
+    waiting, done = deque([0]), {}
+    for task, worker in workers.run_in_workers(
+        lambda task: os.getpid(), waiting, 1, lambda task, cause: None
+    ):
+        done[task] = worker
+        waiting += [1] * (task == 0)
+    assert done[0] == done[1] != os.getpid()

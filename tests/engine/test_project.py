@@ -97,6 +97,16 @@ def test_a_word_search_answers_as_a_plain_scan_does_however_often_it_is_asked():
         search.replace(f"0{edit}.py", contents[f"0{edit}.py"])
 
 
+def test_a_name_is_found_as_a_whole_word_and_where_it_is_defined():
+    contents = {"a": b"load(x)", "b": b"x.load", "c": b"unload.loader", "d": b"def\tload(): class \\\n Net"}
+    search = WordSearch(contents)
+    assert search.files_naming("load") == ("a", "b", "d")
+    assert search.files_naming("load", as_attribute=True) == ("b",)
+    assert search.files_defining("load") == search.files_defining("Net") == ("d",)
+    search.replace("a", b"async def load(x): pass")
+    assert search.files_defining("load") == ("a", "d")
+
+
 def test_a_project_that_outgrows_memory_does_not_parse_a_file_over_and_over(file, monkeypatch):
     parsed, parse = [], libcst.parse_module
     monkeypatch.setattr(libcst, "parse_module", lambda text: parsed.append(text) or parse(text))

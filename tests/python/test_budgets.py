@@ -5,6 +5,8 @@ from textwrap import dedent
 import pytest
 
 from gpulint import check
+from gpulint.analysis.domains.ordering.work import QueuedOperations
+from gpulint.analysis.interpret import decorators
 
 SPEND = "; ".join(["x = [x, x]"] * 1000)
 HELPERS = f"""
@@ -84,3 +86,60 @@ def test_a_costly_base_class_is_followed_back_to_the_methods_of_its_subclass(tmp
     )
     found = check(tmp_path / "noise.py", isolated=True)
     assert [(one.code, one.place.start.row) for one in found] == [("GPU101", 4)]
+
+
+def test_a_base_class_is_followed_to_the_tensors_of_a_third_file_but_not_to_its_settings(
+    tmp_path, monkeypatch
+):
+    files = {
+        "settings.py": "def load(name):\n    return open(name, 'cpu').read()\n",
+        "tables.py": "import torch\ndef positions(count):\n    return torch.arange(count)\n",
+        "base.py": """
+            import settings, tables, torch
+            class Base(torch.nn.Module):
+                def __init__(self):
+                    super().__init__()
+                    self.settings, self.offsets = settings.load("a.txt"), tables.positions(8)
+        """,
+        "model.py": """
+            import base
+            class Model(base.Base):
+                def forward(self, x):
+                    return x + self.offsets
+        """,
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(dedent(text))
+    entered, run_body = set(), decorators.run_body
+
+    def noting(vm, function):
+        entered.update([function.node.name] if vm.facts.path.endswith("model.py") else [])
+        return run_body(vm, function)
+
+    monkeypatch.setattr(decorators, "run_body", noting)
+    assert [one.code for one in check(tmp_path, isolated=True)] == ["GPU104"]
+    assert entered & {"load", "positions"} == {"positions"}
+
+
+def test_a_dataset_in_another_file_is_seen_only_by_the_families_that_need_it(tmp_path, monkeypatch):
+    (tmp_path / "samples.py").write_text(
+        dedent("""
+            import torch
+            class Samples(torch.utils.data.Dataset):
+                def __getitem__(self, index):
+                    return torch.ones(4) * 2
+        """)
+    )
+    (tmp_path / "train.py").write_text(
+        dedent("""
+            import samples, time, torch
+            time.time()
+            weights = torch.ones(4, device="cuda")
+            for batch in torch.utils.data.DataLoader(samples.Samples()):
+                batch * weights
+        """)
+    )
+    seen = set()
+    monkeypatch.setattr(QueuedOperations, "operated", lambda _, one: seen.add(one.call.span.path))
+    assert [one.code for one in check(tmp_path / "train.py", isolated=True)] == ["GPU101"]
+    assert seen == {str(tmp_path / "train.py")}

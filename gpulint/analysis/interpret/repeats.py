@@ -6,7 +6,7 @@ like the earlier one. Each entry starts afresh, so the order of a file's definit
 
 from __future__ import annotations
 
-from copy import copy
+from dataclasses import replace
 
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
@@ -20,12 +20,13 @@ from gpulint.analysis.model.values import (
     Scalar,
     Tensor,
     Value,
+    is_none,
     leaves,
     mapped,
 )
 from gpulint.analysis.torch import modules
 
-_COSTLY_STEPS = 400
+_COSTLY_STEPS = 200
 _RUNS_FROM_ANY_PLACE = 2  # as when two results are compared; from one place, there is one
 
 
@@ -60,7 +61,14 @@ def outline_of(call: Call) -> object:
 def _outline(value: Value) -> object:
     """What may change the course of a call, or what the trackers see in it."""
     if isinstance(value, Tensor | Opaque | DeviceValue):
-        return type(value), value.device.where, getattr(value, "dtype", None), value.outlines()
+        place = value.device.is_host, value.device.strength
+        return (
+            type(value),
+            place,
+            getattr(value, "dtype", None),
+            getattr(value, "rank", None),
+            value.outlines(),
+        )
     if isinstance(value, Instance):
         return value, modules.device_of(value).where, value.outlines()
     if isinstance(value, Constant):
@@ -69,18 +77,12 @@ def _outline(value: Value) -> object:
 
 
 def _another(vm: Machine, value: Value, call: Call) -> Value:
+    """Like the value, but in other memory; a constant may be another one."""
+    notes = tuple(one for one in value.notes if one.outline() is not None)
     if isinstance(value, Tensor):
-        result = copy(value)
-        result.storage, result.notes = vm.storage(call.span), ()
-        return result
+        return replace(value, storage=vm.storage(call.span), notes=notes)
     if isinstance(value, Opaque):
-        return Opaque(value.device, value.likely_tensor)
-    if isinstance(value, Scalar | DeviceValue | DType) or (
-        isinstance(value, Constant) and value.value is None
-    ):
+        return Opaque(value.device, value.likely_tensor, notes=notes)
+    if isinstance(value, Scalar | DeviceValue | DType) or is_none(value):
         return value
-    return (
-        Scalar("text" if isinstance(value.value, str) else "number")
-        if isinstance(value, Constant)
-        else Opaque()
-    )
+    return Opaque(notes=notes)
