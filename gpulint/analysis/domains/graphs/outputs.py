@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from gpulint.analysis.domains.graphs.captures import Captures
@@ -23,6 +24,7 @@ from gpulint.analysis.model.values import (
     Method,
     Opaque,
     Sequence,
+    Storage,
     Tensor,
     Value,
     is_none,
@@ -72,6 +74,9 @@ class GraphOutputs(Tracker):
         self._replayed: defaultdict[Loop, dict[Span, Replay]] = defaultdict(dict)
         self._entered_at: dict[Frame, int] = {}
         self._yielded: dict[Span, Replay] = {}  # by a generator that replays for each value
+        # Clones of outputs that no replay has filled. One that only gives its layout to a buffer is no fault.
+        self._blank: dict[Storage, UnreplayedOutput] = {}  # of this entry, and not yet written
+        self._unexplained: dict[Storage, UnreplayedOutput] = {}  # not yet written, nor asked for their layout
 
     def replay(self, graph: Span, span: Span, raises: bool = False) -> Replay:
         replay = Replay(span, self.vm.steps, self._passes(), raises)
@@ -83,8 +88,37 @@ class GraphOutputs(Tracker):
 
     def entry_started(self, entry: Entry) -> None:
         self.remember(Unreplayed, None)  # its caller may have replayed
+        self._blank.clear()
+
+    def entry_finished(self, entry: Entry, result: Value) -> None:
+        self._read_clones([result])
+
+    def finished(self) -> None:
+        for event in self._unexplained.values():
+            self.vm.facts.add(event)
+
+    def _read_clones(self, values: Iterable[Value]) -> None:
+        for storage in _storages(values if self._blank else ()):
+            if event := self._blank.pop(storage, None):
+                self.vm.facts.add(event)
+
+    def _explain_clones(self, values: Iterable[Value]) -> None:
+        for storage in _storages(values if self._unexplained else ()):
+            self._unexplained.pop(storage, None)
+
+    def _follow_clones(self, operation: Operation, reads: bool) -> None:
+        written, name = operation.written, operation.call.name.rpartition(".")[2]
+        if written and name in knowledge.names("graphs", "outputs", "fills"):
+            self._blank.pop(written.storage, None)
+            self._explain_clones([written])
+            self._read_clones(one for one in operation.inputs if one is not written)
+        elif operation.kind == "create":
+            self._explain_clones(operation.call.arguments[:1])
+        elif reads or written:
+            self._read_clones(operation.inputs)
 
     def escaped(self, call: Call) -> None:
+        self._read_clones(call.values())
         is_opaque = not call.name.startswith(("torch.", "builtins.")) or call.name.endswith(".replay")
         if is_opaque and not self.vm.tracker(Captures).current:
             self._settle()
@@ -110,8 +144,12 @@ class GraphOutputs(Tracker):
             for tensor in operation.inputs
         )
         reads = operation.kind != "create" and not is_view and not is_none(operation.result)
+        self._follow_clones(operation, reads)
+        is_clone = operation.call.name.endswith(".clone") and isinstance(operation.result, Tensor)
         for tensor in operation.inputs:
-            self._use(tensor, span, reads=reads or operation.kind == "store")
+            self._use(
+                tensor, span, reads or operation.kind == "store", operation.result if is_clone else None
+            )
         if not capture and operation.written and operation.written.note(Output):
             self._settle()  # it has values now
         for result in leaves(operation.result):
@@ -147,6 +185,8 @@ class GraphOutputs(Tracker):
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         is_description = name in ("shape", "ndim", "dtype", "device") and not isinstance(result, Method)
+        if is_description:
+            self._explain_clones([owner])
         return _plain(result) if is_description and result.note(Output) else result
 
     def item_set(self, owner: Value, key: Value, value: Value, span: Span) -> None:
@@ -243,22 +283,28 @@ class GraphOutputs(Tracker):
                 self._use(one, span)
         return result
 
-    def _use(self, value: Value, span: Span, reads: bool = True) -> None:
+    def _use(self, value: Value, span: Span, reads: bool = True, clone: Value | None = None) -> None:
         output, pending = value.note(Output), self.cells.get(Unreplayed)
         is_empty = output and output.is_new and not output.of and pending and output.graph in pending.captures
         if output and is_empty and reads and not self.vm.tracker(Captures).current:
             # It belongs to the file that captures, whichever helper reads it and whichever caller leads here.
             places = (span, *self.vm.via())
             at = next((one for one in places if one.path == output.graph.path), span)
-            self.vm.facts.add(
-                UnreplayedOutput(at, output.made_at, output.graph, places[places.index(at) + 1 :])
-            )
+            event = UnreplayedOutput(at, output.made_at, output.graph, places[places.index(at) + 1 :])
+            if isinstance(clone, Tensor):
+                self._blank[clone.storage] = self._unexplained[clone.storage] = event
+            else:
+                self.vm.facts.add(event)
         latest = self.cells.get(output.graph) if output else None
         if output and output.of and latest and latest.step > output.of.step:
             at = output.kept_at or output.of.span
             self.vm.facts.add(
                 OverwrittenOutput(at, output.made_at, latest.span, span, latest.raises, self.vm.via())
             )
+
+
+def _storages(values: Iterable[Value]) -> list[Storage]:
+    return [leaf.storage for value in values for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
 def _plain(value: Value) -> Value:
