@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpulint.analysis.evidence.costs import Costs
 from gpulint.analysis.evidence.parameters import Parameters, is_private
-from gpulint.analysis.evidence.sites import Site, is_periodic, sites_of
+from gpulint.analysis.evidence.sites import Site, is_named_only_in_lazy_setup, is_periodic, sites_of
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, DeviceKind, DeviceSymbol, SymbolKind
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -115,12 +115,22 @@ class Judge(Tracker):
             return False
         if parameters.is_meant_for_host(symbol) and entry.node not in parameters.stateful:
             return True
-        if parameters.is_often_host_data(symbol):
+        if parameters.is_often_host_data(symbol) or parameters.is_sent_as_host_data(symbol):
             return True
         if seen.in_step or seen.in_setup:
             return not seen.in_step and not device.is_given
+        if self._adapts_weights(device, seen):
+            return True
         is_far = len(seen.sites) > 1 and symbol.kind is SymbolKind.ARGUMENT and not adapts
         return (is_far and symbol in parameters.holders) or not self.is_shipped(entry)
+
+    def _adapts_weights(self, device: Device, seen: Sighting) -> bool:
+        """Whether a method builds weights to load from a model's own, as is done before a model is moved."""
+        node, symbol = seen.entry.node, device.symbol
+        if node is None or symbol is None or symbol.function or device.is_given:
+            return False
+        reads_and_loads = self.vm.uses(node, ".state_dict") and self.vm.uses(node, ".load_state_dict")
+        return reads_and_loads and not self.is_run_by_a_step(seen)
 
     def is_shipped(self, entry: Entry) -> bool:
         return self._reach(entry.definition).is_shipped
@@ -141,7 +151,7 @@ class Judge(Tracker):
         reach = next(steps, None) or self._reach(names[0])
         if not reach.is_shipped or all(self.vm.index.is_spare(self.vm.facts.path, one) for one in names):
             return Cost(Rate.UNREACHED, "no program or public function reaches it")
-        if any(site.is_lazy_setup() for site in sighting.sites):
+        if any(site.is_lazy_setup() for site in sighting.sites) or self._is_called_lazily(sighting):
             return Cost(Rate.ONCE, "only until its result is stored")
         options = (one for site in sighting.sites for one in site.options())
         if not reach.in_library and (off := next(filter(self.vm.index.stays_off, options), "")):
@@ -168,6 +178,17 @@ class Judge(Tracker):
                 source = f"if a call of `.{reach.guessed_name}` leads here"
             return Cost(reach.rate, f"{how}, {source}", beside)
         return Cost(reach.rate, "every call of this public function" * (reach.rate is Rate.API), beside)
+
+    def _is_called_lazily(self, seen: Sighting) -> bool:
+        """Whether only this file calls the entry, and only until its result has been stored."""
+        vm, entry = self.vm, seen.entry
+        if entry.node is None or seen.in_step:
+            return False
+        is_offered = self._reach(entry.definition).in_library and not is_private(entry.node)
+        if is_offered or not (callers := vm.index.callers(vm.facts.path, entry.definition)):
+            return False
+        is_local = all(one.symbol.path == vm.facts.path for one in callers)
+        return is_local and vm.memo(is_named_only_in_lazy_setup, vm.module, entry.node.name)
 
     def is_once_an_item(self, seen: Sighting) -> bool:
         """Whether all that repeats a place is a loop over files, images or requests."""

@@ -25,6 +25,7 @@ from gpulint.analysis.model.values import (
     literal,
 )
 from gpulint.analysis.torch import modules
+from gpulint.knowledge import table
 from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 from gpulint.source.text import Span
@@ -65,6 +66,7 @@ class Parameters(Tracker):
         self.entry = Entry(None)
         self.read_on_host: set[DeviceSymbol] = set()  # those that reach NumPy or the like
         self._given_to_host_code: set[DeviceSymbol] = set()  # also by a helper, or to any host library
+        self._sent: set[DeviceSymbol] = set()  # to another process, by RPC
         self.holders: set[DeviceSymbol] = set()  # of objects and dictionaries, whose parts may be anywhere
         self.stateful: set[nodes.Function | None] = set()  # entries whose object has layers or parameters
         self._settings: set[DeviceSymbol] = (
@@ -94,13 +96,22 @@ class Parameters(Tracker):
 
     def _kind_of_argument(self, symbol: DeviceSymbol, function: nodes.Function) -> SymbolKind | None:
         asked, passed = self._asked_for_device[function], self._passed[function, symbol.name]
-        if passed == {DeviceKind.HOST} and (is_private(function) or not asked):
+        if passed == {DeviceKind.HOST} and (not asked or self._has_only_callers_here(function)):
             return None
         if is_private(function) and not asked and passed and passed <= {DeviceKind.HOST, DeviceKind.UNKNOWN}:
             return None
         if asked and self.is_unused_option(symbol):
             return None  # the function takes its device from elsewhere
         return SymbolKind.CHOSEN if asked else SymbolKind.ARGUMENT
+
+    def _has_only_callers_here(self, function: nodes.Function) -> bool:
+        """So has a private function; and one of an application that no other file refers to."""
+        index, path, name = self.vm.index, self.vm.facts.path, function.definition
+        if is_private(function) or not name:
+            return is_private(function)
+        callers = index.callers(path, name)
+        is_local = all(one.symbol.path == path and one.calls for one in callers)
+        return is_local and not index.reached(path, name).in_library
 
     def is_meant_for_host(self, symbol: DeviceSymbol) -> bool:
         """Whether a parameter goes to host code; or another does, in a function that minds no device."""
@@ -109,6 +120,11 @@ class Parameters(Tracker):
             return function is not None
         is_plain = symbol.kind is SymbolKind.ARGUMENT and not self._asked_for_device[function]
         return is_plain and any(one.function is function for one in given)
+
+    def is_sent_as_host_data(self, symbol: DeviceSymbol) -> bool:
+        """Whether RPC is given tensors from there, which it refuses from a GPU that is not mapped."""
+        maps = table("libraries")["remote_calls"]["device_maps"]
+        return symbol in self._sent and not self.vm.index.users_anywhere(maps)
 
     def is_often_host_data(self, symbol: DeviceSymbol) -> bool:
         """Whether an argument is a dictionary of settings, or indices that SciPy may have matched."""
@@ -221,6 +237,11 @@ class Parameters(Tracker):
     def escaped(self, call: Call) -> None:
         if _is_host_library(call.name):
             self._give_to_host_code(call.values())
+        if call.name in knowledge.names("libraries", "remote_calls", "names"):
+            sent = (
+                one for value in call.values() for one in leaves(value) if isinstance(one, Tensor | Opaque)
+            )
+            self._sent.update(one.device.symbol for one in sent if one.device.symbol)
         keywords = knowledge.names("libraries", "host_callbacks", "keywords")
         callbacks = [value for name, value in call.keywords.items() if name in keywords]
         if call.name in knowledge.names("libraries", "host_callbacks", "calls"):

@@ -85,6 +85,8 @@ class Site(NamedTuple):
                 continue
             if not _lasting_stores(guarded).isdisjoint(map(_path, nodes.walk(node.test))):
                 return True
+            if _fills_a_memo(node.test, guarded, is_missing=guarded is node.then):
+                return True
         return False
 
 
@@ -107,6 +109,22 @@ def is_periodic(around: list[nodes.Node], place: Span) -> bool:
     return False
 
 
+def is_named_only_in_lazy_setup(module: nodes.Module, name: str) -> bool:
+    """Whether a file has a name or an attribute, and only in code that runs until its result is stored."""
+    uses = [
+        one
+        for one in nodes.walk(module.body)
+        if isinstance(one, nodes.Name | nodes.Attribute) and one.name == name
+    ]
+    return bool(uses) and all(
+        any(
+            isinstance(holder, nodes.Function) and Site(holder, Span("", one.start, one.end)).is_lazy_setup()
+            for holder in syntax.enclosing(module, one.start, one.end)
+        )
+        for one in uses
+    )
+
+
 def sites_of(vm: Machine, span: Span, most: int = DEEPEST_CALL + 1) -> tuple[Site, ...]:
     """The present place, then each call in a function that led to it."""
     found: list[Site] = []
@@ -125,6 +143,15 @@ def _statements(block: list[nodes.Statement]) -> Iterator[nodes.Node]:
 
 def _path(node: nodes.Node) -> str:
     return nodes.path_of(node) if isinstance(node, nodes.Name | nodes.Attribute) else ""
+
+
+def _fills_a_memo(test: nodes.Expression, block: list[nodes.Statement], *, is_missing: bool) -> bool:
+    """Whether a block runs for a key that an attribute's table lacks, and adds an entry to that table."""
+    if not isinstance(test, nodes.Comparison) or test.operator != ("not in" if is_missing else "in"):
+        return False
+    targets = (one for node in _statements(block) if isinstance(node, nodes.Assign) for one in node.targets)
+    tables = {_path(one.owner) for one in targets if isinstance(one, nodes.Subscript)}
+    return isinstance(test.right, nodes.Attribute) and _path(test.right) in tables - {""}
 
 
 def _lasting_stores(block: list[nodes.Statement]) -> set[str]:

@@ -28,6 +28,7 @@ from gpulint.analysis.model.values import (
 )
 from gpulint.analysis.torch import host_reads
 from gpulint.analysis.torch.type_inference import as_tensor
+from gpulint.knowledge import torch as knowledge
 from gpulint.source.python import nodes
 
 _PLAIN_TYPES = frozenset({"int", "float", "bool", "str", "ndarray", "Number"})
@@ -124,7 +125,11 @@ def _narrow_type(vm: Machine, test: nodes.Call, types: set[str], outcome: bool) 
             vm.store.write(owner.attributes, subject.name, plain)
     elif isinstance(subject, nodes.Name):
         value = cells.get(subject.name, UNKNOWN)
-        is_other = types <= _PLAIN_TYPES | {"list", "tuple"} if outcome else "Tensor" in types
+        is_other = (
+            (types <= _PLAIN_TYPES | {"list", "tuple"} or _asks_for_host_objects(vm, test))
+            if outcome
+            else "Tensor" in types
+        )
         if is_other and _was_passed_as_tensor(vm, value):
             return False
         if outcome and types == {"PackedSequence"}:
@@ -138,6 +143,14 @@ def _narrow_type(vm: Machine, test: nodes.Call, types: set[str], outcome: bool) 
             elif is_other and isinstance(value, Tensor):
                 names.bind(vm, subject.name, Opaque(notes=value.notes))
     return True
+
+
+def _asks_for_host_objects(vm: Machine, test: nodes.Call) -> bool:
+    """Whether `isinstance` names only classes of libraries for the host, such as an image or a table."""
+    kinds = test.arguments[-1].value
+    asked = (names.external_name(vm, vm.frame.scope, one) for one in getattr(kinds, "items", [kinds]))
+    groups = [knowledge.names("libraries", "host_readers", key) for key in ("names", "libraries")]
+    return all(any(name in group for group in groups) for name in asked)
 
 
 def _narrow_device(vm: Machine, test: nodes.Comparison) -> None:

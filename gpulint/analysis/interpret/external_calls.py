@@ -175,11 +175,18 @@ def _method_of_unknown(vm: Machine, callee: Opaque, owner: Value, name: str, cal
         return moved
     if name in parameters.LISTING_METHODS:
         return parameters.of_unknown(vm, owner, name, call.span)
+    if name in ("append", "extend", "insert") and _holds_host_tensor(call):
+        owner.device = UNKNOWN_DEVICE  # a list that is filled from the host does not follow its owner
     library.run_hook(vm, owner, owner.device, name, call)
     is_cast = name in _CASTS and not call.values()
     if is_tensor_method or is_cast or name in _CONTAINER_METHODS:
         return Opaque(owner.device, owner.likely_tensor, notes=owner.notes, has_dtype=is_cast)
     return unknown(vm, owner, call)
+
+
+def _holds_host_tensor(call: Call) -> bool:
+    given = (leaf for value in call.values() for leaf in leaves(value))
+    return any(isinstance(one, Tensor) and one.device.is_host for one in given)
 
 
 def _is_ambiguous(method: str) -> bool:

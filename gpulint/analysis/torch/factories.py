@@ -21,12 +21,16 @@ from gpulint.analysis.model.operations import Operation
 from gpulint.analysis.model.values import (
     SOME,
     Call,
+    Class,
     Constant,
     DeviceValue,
     DType,
     External,
+    Function,
+    LazyScope,
     Opaque,
     Scalar,
+    Scope,
     Sequence,
     Tensor,
     Value,
@@ -60,6 +64,8 @@ def create(vm: Machine, call: Call) -> Value | None:
     inputs = [tensor for tensor in given if tensor is not model or row.placement != "like"]
     device = _device(vm, call, row, model)
     result = Tensor(device, vm.storage(call.span), _rank(call, row, model), _dtype(vm, call, row, model))
+    if call.name == knowledge.METHOD + "new" and isinstance(call.receiver, Tensor):
+        result.guessed = call.receiver.guessed  # loaders, images and hashes have a `new` too
     if isinstance(out := call.keywords.get("out"), Tensor):
         return vm.operated(Operation("compute", call, inputs, out, OperationRow(), written=out))
     return vm.operated(Operation("create", call, inputs, result))
@@ -71,11 +77,11 @@ def _take_as_given(vm: Machine, dtype: DType, source: Opaque | Tensor, call: Cal
     if source.device is not UNKNOWN_DEVICE or call.span.path != vm.facts.path or frame.depth != 1:
         return
     is_entry = frame.call is not None and frame.call.node is None and not (frame.in_setup or frame.in_loader)
-    if not (is_entry and frame.function) or vm.uses(
-        (frame.function.owner or frame.function).node, _HOST_WORK
-    ):
+    if not (is_entry and frame.function):
         return
-    owner = frame.function.owner
+    owner = _class_around(frame.function)
+    if vm.uses((owner or frame.function).node, _HOST_WORK):
+        return
     if owner and not classes.is_module(vm, owner) and not vm.uses(owner.node, ".device .to .cuda device="):
         return  # a plain class with no word of a device prepares data, as a tokenizer does
     if USES_NUMPY not in frame.evidence and vm.index.role(call.span.path) is Role.LIBRARY:
@@ -85,6 +91,14 @@ def _take_as_given(vm: Machine, dtype: DType, source: Opaque | Tensor, call: Cal
         if isinstance(source, Opaque) and source.tensor:
             source.tensor.device = source.device
         dtype.of_accelerated = True
+
+
+def _class_around(function: Function) -> Class | None:
+    """Its own class, or that of the method in which it is a closure."""
+    scope: Scope | None = function.scope
+    while scope and not isinstance(scope, LazyScope):
+        scope = scope.parent
+    return function.owner or (scope.owner if isinstance(scope, LazyScope) else None)
 
 
 def _legacy_row(call: Call) -> FactoryRow | None:
