@@ -106,6 +106,11 @@ class GraphOutputs(Tracker):
         for storage in _storages(values if self._unexplained else ()):
             self._unexplained.pop(storage, None)
 
+    def _keep_clones(self, values: Iterable[Value]) -> None:
+        """It is stored for its values, whatever has been asked of it so far."""
+        stored = _storages(values if self._blank else ())
+        self._unexplained |= {one: self._blank[one] for one in stored if one in self._blank}
+
     def _follow_clones(self, operation: Operation, reads: bool) -> None:
         written, name = operation.written, operation.call.name.rpartition(".")[2]
         if written and name in knowledge.names("graphs", "outputs", "fills"):
@@ -113,6 +118,7 @@ class GraphOutputs(Tracker):
             self._explain_clones([written])
             self._read_clones(one for one in operation.inputs if one is not written)
         elif operation.kind == "create":
+            self._read_clones(operation.inputs)  # the model of `empty_like` is none of them
             self._explain_clones(operation.call.arguments[:1])
         elif reads or written:
             self._read_clones(operation.inputs)
@@ -185,7 +191,7 @@ class GraphOutputs(Tracker):
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         is_description = name in ("shape", "ndim", "dtype", "device") and not isinstance(result, Method)
-        if is_description:
+        if is_description or name in ("size", "numel"):
             self._explain_clones([owner])
         return _plain(result) if is_description and result.note(Output) else result
 
@@ -215,6 +221,7 @@ class GraphOutputs(Tracker):
 
     def _keep(self, values: list[Value], born: int, span: Span, loops: list[Loop] | None = None) -> None:
         """It is put in a collection that outlives a pass of a loop that replays."""
+        self._keep_clones(values)
         for output in (note for value in values for leaf in leaves(value) if (note := leaf.note(Output))):
             for loop in loops or self.vm.loops:
                 replay = self._replayed[loop].get(output.graph)
@@ -236,6 +243,7 @@ class GraphOutputs(Tracker):
 
     def attribute_set(self, owner: Value, name: str, value: Value, span: Span) -> None:
         """Outside a loop that replays, it may be meant as the buffer itself."""
+        self._keep_clones([value])
         output = value.note(Output)
         loops = [one for one in self.vm.loops if output and output.graph in self._replayed[one]]
         if (
