@@ -185,8 +185,7 @@ def _method_of_unknown(vm: Machine, callee: Opaque, owner: Value, name: str, cal
 
 
 def _holds_host_tensor(call: Call) -> bool:
-    given = (leaf for value in call.values() for leaf in leaves(value))
-    return any(isinstance(one, Tensor) and one.device.is_host for one in given)
+    return any(isinstance(one, Tensor) and one.device.is_host for one in call.leaves())
 
 
 def _is_ambiguous(method: str) -> bool:

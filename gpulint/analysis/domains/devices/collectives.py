@@ -8,7 +8,7 @@ from gpulint.analysis.domains.devices.events import Outcome
 from gpulint.analysis.domains.devices.mixing import Mixing
 from gpulint.analysis.model.devices import on_gpu
 from gpulint.analysis.model.tracker import Tracker
-from gpulint.analysis.model.values import Call, Tensor, accelerator_among, is_none, leaves
+from gpulint.analysis.model.values import Call, Tensor, accelerator_among, is_none
 from gpulint.knowledge import table
 
 _PREFIX = "torch.distributed."
@@ -25,13 +25,13 @@ class HostCollectives(Tracker):
             self._within(call)
         if position is None or call.open_keywords or not is_none(call.get(position, "group")):
             return
-        for tensor in (leaf for value in call.values() for leaf in leaves(value)):
+        for tensor in (leaf for leaf in call.leaves()):
             if isinstance(tensor, Tensor) and tensor.device.is_host and self._has_only_nccl:
                 self.vm.tracker(Mixing).record(Outcome.RAISES, tensor, on_gpu(call.span), call)
 
     def _within(self, call: Call) -> None:
         """Whatever the backend, the inputs and outputs of one collective are on one kind of device."""
-        tensors = [leaf for value in call.values() for leaf in leaves(value) if isinstance(leaf, Tensor)]
+        tensors = [leaf for leaf in call.leaves() if isinstance(leaf, Tensor)]
         for tensor in (one for one in tensors if one.device.is_host):
             self.vm.tracker(Mixing).record(Outcome.RAISES, tensor, accelerator_among([*tensors]), call)
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import Device, Origin, OriginKind
 from gpulint.grades import PROVED, Grade
 from gpulint.source.text import Span
@@ -19,7 +19,7 @@ class Outcome(IntEnum):
     RAISES = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Misplaced:
     """The worst use of a host tensor among code that works on a GPU."""
 
@@ -61,7 +61,7 @@ class Misplaced:
         return path not in (self.origin.span.path, self.use.path)
 
 
-@dataclass(frozen=True)
+@frozen
 class BareFactory:
     """A factory that was given no device, and has no tensor to take one from."""
 
@@ -69,7 +69,7 @@ class BareFactory:
     maker: str
 
 
-@dataclass(frozen=True)
+@frozen
 class DiscardedMove:
     span: Span
     receiver: Span
@@ -78,7 +78,7 @@ class DiscardedMove:
     grade: Grade = PROVED
 
 
-@dataclass(frozen=True)
+@frozen
 class HostRead:
     """A tensor on a GPU reaches something that only works on the host."""
 
@@ -98,7 +98,7 @@ class Waste(Enum):
     RARELY_USED = "rarely used"  # on each pass, for use on one in many
 
 
-@dataclass(frozen=True)
+@frozen
 class LoopRead:
     """A loop waits for the GPU more often than it needs to."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from gpulint.analysis.domains.devices.events import Misplaced, Outcome
 from gpulint.analysis.evidence.judge import Sighting
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import OriginKind, SymbolKind
 from gpulint.source.text import Span
 
@@ -13,7 +14,7 @@ _FARTHEST_CALL = 1  # made in other files, below the one that leaves the checked
 _RIGHTLY_ON_HOST = frozenset({OriginKind.ON_PURPOSE, OriginKind.LAYER, OriginKind.BATCH})
 
 
-@dataclass(frozen=True)
+@frozen
 class Mix:
     """An event, with the circumstances in which it was seen."""
 

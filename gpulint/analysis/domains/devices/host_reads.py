@@ -48,7 +48,7 @@ class HostReads(Tracker):
 
     def attribute_read(self, owner: Value, name: str, result: Value, span: Span) -> Value:
         is_of_layer = isinstance(owner, Instance) and bool(owner.layer) and not owner.of
-        if is_of_layer or any(isinstance(one, Tensor) and one.registered for one in (owner, result)):
+        if is_of_layer or getattr(owner, "registered", False) or getattr(result, "registered", False):
             self._has_read_weights = True
         return result
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.devices.events import Outcome
 from gpulint.analysis.domains.devices.mixing import Mixing
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.devices import Device, OriginKind, on_host
 from gpulint.analysis.model.tracker import Entry, Tracker
 from gpulint.analysis.model.values import Call, External, Fact, Opaque, Tensor, Value, leaves
@@ -17,7 +18,7 @@ _MOVES = ("to", "cuda", "cpu")
 _BUILT_BY = "<built by>"  # a key among the members of a model that has been moved
 
 
-@dataclass(frozen=True)
+@frozen
 class _Placed(Fact):
     device: Device
 

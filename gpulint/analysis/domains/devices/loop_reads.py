@@ -12,6 +12,7 @@ from gpulint.analysis.evidence import costs
 from gpulint.analysis.evidence.judge import Judge, Sighting
 from gpulint.analysis.evidence.parameters import Parameters
 from gpulint.analysis.evidence.sites import Site
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Device, SymbolKind
 from gpulint.analysis.model.frames import Loop
@@ -27,7 +28,7 @@ from gpulint.source.text import Span
 _SCALAR_READS = (".item", ".__bool__", ".__float__", ".__index__")
 
 
-@dataclass(frozen=True)
+@frozen
 class Picked(Fact):
     """The tensor is one part of another, or is computed from such a part and plain numbers."""
 
@@ -112,7 +113,9 @@ class LoopReads(Tracker):
 
     def _waits(self, call: Call) -> None:
         for loop in self.vm.loops:
-            self._running[loop].waits_anyway |= not loop_uses.is_occasional(loop.node, call.node)
+            self._running[loop].waits_anyway |= not self.vm.memo(
+                loop_uses.is_occasional, loop.node, call.node
+            )
 
     def _read(self, operation: Operation, tensor: Tensor, loop: Loop) -> None:
         vm, call, picked, seen = self.vm, operation.call, tensor.note(Picked), self._running[loop]
@@ -138,7 +141,7 @@ class LoopReads(Tracker):
         uses = self._uses_of(call, loop)
         if uses is None:
             seen.waits_anyway |= (
-                not loop_uses.is_occasional(loop.node, call.node) or loop.frame is not vm.frame
+                not self.vm.memo(loop_uses.is_occasional, loop.node, call.node) or loop.frame is not vm.frame
             )
         elif uses or tensor.device.is_given or tensor.device.strength >= SymbolKind.MODULE:
             condition = Span(loop.span.path, uses[0].start, uses[0].end) if uses else None
@@ -181,7 +184,7 @@ class LoopReads(Tracker):
 
     def loop_left(self, loop: Loop) -> None:
         seen = self._running.pop(loop, _Pass())
-        is_brief = not seen.runs_a_model and loop_uses.walks_a_list(loop)
+        is_brief = bool(seen.reads) and not seen.runs_a_model and loop_uses.walks_a_list(loop)
         is_busy = bool(seen.reads) and (
             seen.waits_anyway or seen.is_outer or seen.uploads or loop_uses.prints(loop.node)
         )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.frames import Frame, Loop
 from gpulint.analysis.model.guards import as_value
 from gpulint.analysis.model.tracker import Tracker
@@ -12,7 +13,7 @@ from gpulint.source.python import nodes
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Capture(Fact):
     """Two are the same if they stand at the same place."""
 
@@ -23,7 +24,7 @@ class Capture(Fact):
     loops: tuple[Loop, ...] = field(compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Graph(Fact):
     """On a `CUDAGraph`. As a note, it outlasts a join with whatever an attribute held before."""
 

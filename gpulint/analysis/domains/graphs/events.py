@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from gpulint.analysis.frozen import frozen
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class BrokenCapture:
     kind: str  # wait, branch, upload, optimizer, drawn, changed, scalar, turned, advanced or schedule
     span: Span
@@ -17,7 +16,7 @@ class BrokenCapture:
     via: tuple[Span, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class ReboundInput:
     span: Span
     read_at: Span
@@ -25,7 +24,7 @@ class ReboundInput:
     via: tuple[Span, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class DroppedGradients:
     span: Span  # `zero_grad`
     backward: Span
@@ -33,7 +32,7 @@ class DroppedGradients:
     via: tuple[Span, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class UnreplayedOutput:
     span: Span
     made_at: Span
@@ -41,7 +40,7 @@ class UnreplayedOutput:
     via: tuple[Span, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class OverwrittenOutput:
     span: Span  # where it is kept
     made_at: Span

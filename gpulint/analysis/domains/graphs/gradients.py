@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.graphs.captures import Captures
 from gpulint.analysis.domains.graphs.events import DroppedGradients
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.tracker import Tracker
 from gpulint.analysis.model.values import TRUE, Call, Fact, Value, literal
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Gradients(Fact):
     """A cell: the latest backward pass has been captured."""
 

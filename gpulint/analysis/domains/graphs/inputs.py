@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gpulint.analysis.domains.graphs.captures import Capture, Captures
 from gpulint.analysis.domains.graphs.events import BrokenCapture, ReboundInput
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.devices import Guard
 from gpulint.analysis.model.frames import Loop
@@ -45,7 +46,7 @@ Slot = tuple[Value, Hashable]  # an object, and one of its attributes or keys
 _IF_A_NUMBER = "unless it is a tensor"
 
 
-@dataclass(frozen=True)
+@frozen
 class Derived(Fact):
     """On a number that is computed during a capture: the values that it comes from."""
 
@@ -54,7 +55,7 @@ class Derived(Fact):
     is_periodic: bool = False  # a remainder, so that a test of it turns as its source grows
 
 
-@dataclass(frozen=True)
+@frozen
 class Use:
     capture: Capture
     span: Span
@@ -64,7 +65,7 @@ class Use:
     doubt: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Change(Fact):
     """A cell: something that the capture read now holds another value."""
 
@@ -76,7 +77,7 @@ class Change(Fact):
     is_current: bool = False  # a later capture is on another path, as it would have ended this
 
 
-@dataclass(frozen=True)
+@frozen
 class Groups(Fact):
     """On an optimizer's `param_groups`, and on each of them."""
 
@@ -177,7 +178,7 @@ class GraphInputs(Tracker):
 
     def escaped(self, call: Call) -> None:
         if self._capture and not call.name.startswith(("builtins.", "torch.cuda.", "logging.")):
-            given = [leaf for value in call.values() for leaf in leaves(value)]
+            given = [leaf for leaf in call.leaves()]
             tensors = [one for one in given if isinstance(one, Tensor)]
             self._read(call if tensors else Call(call.span, []), self._capture, tensors)
         elif not self._capture and not call.name.startswith("builtins."):  # it may fill them
@@ -417,7 +418,7 @@ def _may_be_number(value: Value) -> bool:
 
 
 def _numbers(call: Call) -> list[Value]:
-    given = [leaf for value in call.values() for leaf in leaves(value)]
+    given = [leaf for leaf in call.leaves()]
     bounds = [bound for one in given if isinstance(one, Slice) for bound in one.bounds]
     return list(filter(_may_be_number, [*given, *bounds]))
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gpulint.analysis.domains.graphs.captures import Captures
 from gpulint.analysis.domains.graphs.events import OverwrittenOutput, UnreplayedOutput
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import names
 from gpulint.analysis.model.frames import Frame, Loop
 from gpulint.analysis.model.machine import Machine
@@ -36,7 +37,7 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Replay(Fact):
     """A cell for each graph: its latest run."""
 
@@ -46,7 +47,7 @@ class Replay(Fact):
     raises: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Output(Fact):
     graph: Span  # its capture, or the call that compiles it
     made_at: Span = field(compare=False)
@@ -58,7 +59,7 @@ class Output(Fact):
         return self
 
 
-@dataclass(frozen=True)
+@frozen
 class Unreplayed(Fact):
     """A cell: the captures since the last replay of any graph. None is left if one path has replayed."""
 
@@ -182,7 +183,7 @@ class GraphOutputs(Tracker):
                     )
                 )
         elif isinstance(result, Opaque | External):
-            given = (leaf for value in call.values() for leaf in leaves(value))
+            given = (leaf for leaf in call.leaves())
             if captures.current and any(isinstance(one, Tensor) for one in given):
                 return noted(result, self._made(captures.current.span, call.span))
             if result.note(Output) and name not in knowledge.names("graphs", "outputs", "views"):

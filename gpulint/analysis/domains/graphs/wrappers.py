@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpulint.analysis.domains.graphs.captures import Capture, Captures
 from gpulint.analysis.domains.graphs.inputs import GraphInputs
 from gpulint.analysis.domains.graphs.outputs import GraphOutputs, Output
 from gpulint.analysis.domains.graphs.waits import CapturedWaits
 from gpulint.analysis.domains.switches.options import usual_value
+from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model import classes
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.tracker import Entry, Tracker
@@ -35,7 +36,7 @@ from gpulint.knowledge import torch as knowledge
 from gpulint.source.text import Span
 
 
-@dataclass(frozen=True)
+@frozen
 class Graphed(Fact):
     """On a callable, each call of which is a replay."""
 
@@ -119,7 +120,7 @@ class Wrappers(Tracker):
         return self._replayed(graphed, callee, call, self.vm.call(bare, given))
 
     def _replayed(self, graphed: Graphed, callee: Value, call: Call, result: Value) -> Value:
-        given = [leaf for value in call.values() for leaf in leaves(value) if isinstance(leaf, Tensor)]
+        given = [leaf for leaf in call.leaves() if isinstance(leaf, Tensor)]
         results = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
         if graphed.capture:
             self.vm.tracker(GraphInputs).replay(graphed.capture, call.span, copies_inputs=True)
