@@ -178,7 +178,7 @@ class GraphInputs(Tracker):
 
     def escaped(self, call: Call) -> None:
         if self._capture and not call.name.startswith(("builtins.", "torch.cuda.", "logging.")):
-            given = [leaf for leaf in call.leaves()]
+            given = call.leaves()
             tensors = [one for one in given if isinstance(one, Tensor)]
             self._read(call if tensors else Call(call.span, []), self._capture, tensors)
         elif not self._capture and not call.name.startswith("builtins."):  # it may fill them
@@ -418,7 +418,7 @@ def _may_be_number(value: Value) -> bool:
 
 
 def _numbers(call: Call) -> list[Value]:
-    given = [leaf for leaf in call.leaves()]
+    given = call.leaves()
     bounds = [bound for one in given if isinstance(one, Slice) for bound in one.bounds]
     return list(filter(_may_be_number, [*given, *bounds]))
 
