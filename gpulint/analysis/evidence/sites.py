@@ -85,7 +85,7 @@ class Site(NamedTuple):
                 continue
             if not _lasting_stores(guarded).isdisjoint(map(_path, nodes.walk(node.test))):
                 return True
-            if _fills_a_memo(node.test, guarded, is_missing=guarded is node.then):
+            if _fills_a_memo(self.holder, node.test, guarded, is_missing=guarded is node.then):
                 return True
         return False
 
@@ -145,13 +145,16 @@ def _path(node: nodes.Node) -> str:
     return nodes.path_of(node) if isinstance(node, nodes.Name | nodes.Attribute) else ""
 
 
-def _fills_a_memo(test: nodes.Expression, block: list[nodes.Statement], *, is_missing: bool) -> bool:
-    """Whether a block runs for a key that an attribute's table lacks, and adds an entry to that table."""
+def _fills_a_memo(
+    holder: nodes.Function, test: nodes.Expression, block: list[nodes.Statement], *, is_missing: bool
+) -> bool:
+    """Whether a block runs for a key that a table lacks and adds an entry, in a table that outlasts the call."""
     if not isinstance(test, nodes.Comparison) or test.operator != ("not in" if is_missing else "in"):
         return False
     targets = (one for node in _statements(block) if isinstance(node, nodes.Assign) for one in node.targets)
     tables = {_path(one.owner) for one in targets if isinstance(one, nodes.Subscript)}
-    return isinstance(test.right, nodes.Attribute) and _path(test.right) in tables - {""}
+    table = _path(test.right)
+    return table in tables and ("." in table or any(one.name == table for one in holder.parameters))
 
 
 def _lasting_stores(block: list[nodes.Statement]) -> set[str]:
