@@ -148,7 +148,7 @@ def _path(node: nodes.Node) -> str:
 def _fills_a_memo(
     holder: nodes.Function, test: nodes.Expression, block: list[nodes.Statement], *, is_missing: bool
 ) -> bool:
-    """Whether a block runs for a key that a table lacks and adds an entry, in a table that outlasts the call."""
+    """Whether a block adds the entry that it found missing, to a table that outlasts the call."""
     if not isinstance(test, nodes.Comparison) or test.operator != ("not in" if is_missing else "in"):
         return False
     targets = (one for node in _statements(block) if isinstance(node, nodes.Assign) for one in node.targets)

@@ -289,6 +289,8 @@ class Mixing(Tracker):
         judge, event = self.vm.tracker(Judge), mix.event
         if event.outcome is Outcome.LEAVES or event.fills_host:
             return judge.cost(mix.seen)  # the result is left on the host, which no other wait makes up for
+        if event.outcome is Outcome.MOVED and self._is_made_once(event):
+            return Cost(Rate.ONCE, "only until its result is stored")
         beside = self._filter.unavoidable_wait(mix)
         for site in mix.seen.sites[:1]:
             beside = beside or judge.wait_beside(site) or self._larger_work(mix, site)
@@ -298,6 +300,17 @@ class Mixing(Tracker):
         if cost.rate is Rate.API and any(site.is_conditional() for site in mix.seen.sites):
             return cost._replace(when="some calls of this public function", beside=beside or "one copy")
         return cost
+
+    def _is_made_once(self, event: Misplaced) -> bool:
+        """For a table of the caller's, in which later calls may find the moved tensor."""
+        made = event.origin.span
+        around = self.vm.enclosing(made)
+        holders = [one for one in around if isinstance(one, nodes.Function)]
+        match around[-2:]:
+            case [nodes.Assign(targets=[nodes.Subscript(owner=nodes.Name(name=table))]), _] if holders:
+                is_given = any(one.name == table for one in holders[-1].parameters)
+                return is_given and Site(holders[-1], made).is_lazy_setup()
+        return False
 
     def _larger_work(self, mix: Mix, site: Site) -> str:
         """What leaves one copy a negligible share of the time."""
