@@ -33,6 +33,7 @@ class Effects:
         self._every_layer = sum(1 << number * self._width for number in range(_NEAR + 3))
         self._known: dict[Symbol, int] = {}
         self._names = cache(lambda bits: [name for name, bit in self._bits.items() if bits & bit])
+        self._marked = cache(self._marked_names)
         self._any_row = Names.of(" ".join(table("effects")["effects"].values()))
         self._of_feature = cache(self._bits_of)
         self._classes_around = cache(self._classes)
@@ -45,7 +46,9 @@ class Effects:
 
     def with_distances(self, symbol: Symbol) -> list[str]:
         """Also as "own:name" if its own file has the effect, and "far:name" if only many calls lead to it."""
-        every, own, near = (self._layer(symbol, number) for number in range(3))
+        return self._marked(*(self._layer(symbol, number) for number in range(3)))
+
+    def _marked_names(self, every: int, own: int, near: int) -> list[str]:
         marked = [
             *("own:" + one for one in self._names(own)),
             *("far:" + one for one in self._names(every & ~near)),

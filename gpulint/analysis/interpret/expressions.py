@@ -19,6 +19,7 @@ from gpulint.analysis.model.values import (
     Call,
     Constant,
     Function,
+    Imported,
     Mapping,
     Scalar,
     Scope,
@@ -35,7 +36,9 @@ from gpulint.source.python import nodes
 
 def _name(vm: Machine, node: nodes.Name) -> Value:
     frame = vm.frame
-    value = names.lookup(vm, frame.scope, node.name)
+    value: Value | None = frame.scope.cells.get(node.name)
+    if value is None or type(value) is Imported:
+        value = names.lookup(vm, frame.scope, node.name)
     evidence = frame.evidence.get(node.name)
     return promoted(vm, value, evidence, node) if evidence else value
 

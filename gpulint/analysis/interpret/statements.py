@@ -8,7 +8,7 @@ from typing import Any
 
 from gpulint.analysis.interpret import conditions, contexts, operators, subscripts
 from gpulint.analysis.model import containers, flow, names
-from gpulint.analysis.model.bindings import is_main_guard
+from gpulint.analysis.model.bindings import bindings_of, is_main_guard
 from gpulint.analysis.model.frames import Loop
 from gpulint.analysis.model.machine import Machine
 from gpulint.analysis.model.values import (
@@ -32,9 +32,11 @@ from gpulint.source.python import nodes
 def assign(vm: Machine, target: nodes.Expression, value: Value) -> None:
     if isinstance(target, nodes.Name):
         value = Opaque() if value is UNKNOWN else value  # so that it is the same value at each read
-        old, span = names.bind(vm, target.name, value), vm.span(target)
-        for hook in vm.hooks["variable_set"]:
-            hook(target.name, old, value, span)
+        old = names.bind(vm, target.name, value)
+        if hooks := vm.hooks["variable_set"]:
+            span = vm.span(target)
+            for hook in hooks:
+                hook(target.name, old, value, span)
     elif isinstance(target, nodes.Attribute):
         if target.name == "data" and isinstance(target.owner, nodes.Attribute):
             modules.replace_state(vm, vm.evaluate(target.owner.owner), value)
@@ -117,7 +119,7 @@ def _function(vm: Machine, node: nodes.Function) -> None:
 
 
 def _class(vm: Machine, node: nodes.Class) -> None:
-    body = LazyScope(vm.frame.scope.path, vm.frame.scope, node.body)
+    body = LazyScope(vm.frame.scope.path, vm.frame.scope, node.body, vm.memo(bindings_of, node))
     body.owner = Class(node, body)
     names.bind(vm, node.name, body.owner)
     if body.path == vm.facts.path and vm.frame.function:

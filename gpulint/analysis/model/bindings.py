@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpulint.source.python import nodes
 
 
-@dataclass(frozen=True, slots=True)
-class Binding:
+class Binding(NamedTuple):
     statement: nodes.Statement
     conditional: bool
 
@@ -24,6 +23,10 @@ def bindings_in(body: list[nodes.Statement]) -> Bindings:
         for name in bound_names(statement):
             found[name].append(Binding(statement, conditional))
     return dict(found)
+
+
+def bindings_of(cls: nodes.Class) -> Bindings:
+    return bindings_in(cls.body)
 
 
 def is_main_guard(test: nodes.Expression) -> bool:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
-from functools import cached_property
 
 from gpulint.analysis.frozen import frozen
 from gpulint.source.python import nodes
@@ -88,13 +87,17 @@ class Device:
     moved_from: tuple[Origin, ...] = ()  # when it is where host tensors were moved
     fetched: bool = False  # when it is the host, to which a tensor was moved
 
-    @cached_property
-    def is_host(self) -> bool:
-        return self.where is _HOST
+    # These follow from the rest, and are read at every step.
+    is_host: bool = field(init=False, compare=False)
+    is_accelerator: bool = field(init=False, compare=False)
+    strength: int = field(init=False, compare=False)  # of the evidence for a GPU; 0 when there is none
 
-    @cached_property
-    def is_accelerator(self) -> bool:
-        return self.where is _SYMBOLIC or self.where is _GPU
+    def __post_init__(self) -> None:
+        where, symbol = self.where, self.symbol
+        strength = SymbolKind.MODULE + 1 if where is _GPU else symbol.kind if symbol else 0
+        vars(self).update(
+            is_host=where is _HOST, is_accelerator=where in (_SYMBOLIC, _GPU), strength=strength
+        )
 
     @property
     def is_open(self) -> bool:
@@ -108,13 +111,6 @@ class Device:
         return self.where is _GPU or (
             symbol is not None and symbol.kind is SymbolKind.CHOSEN and not symbol.name
         )
-
-    @cached_property
-    def strength(self) -> int:
-        """How good the evidence for a GPU is; 0 when there is none."""
-        if self.where is _GPU:
-            return SymbolKind.MODULE + 1
-        return self.symbol.kind if self.symbol else 0
 
 
 UNKNOWN_DEVICE = Device(DeviceKind.UNKNOWN)

@@ -20,6 +20,7 @@ from gpulint.source.python.modules import lowered
 from gpulint.source.text import LimitError, Span
 
 T = TypeVar("T")
+_new_tuple = tuple.__new__
 
 STEPS_PER_ENTRY = 40_000  # past these, an entry's calls are no longer followed
 STEPS_WITH_CALLS = 1_000_000  # past these, no entry's calls are; only a file of hundreds gets there
@@ -86,7 +87,7 @@ class Machine(ABC):
         return found
 
     def span(self, node: nodes.Node) -> Span:
-        return tuple.__new__(Span, (self.frame.scope.path, node.start, node.end))  # thrice as fast as `Span`
+        return _new_tuple(Span, (self.frame.scope.path, node.start, node.end))  # thrice as fast as `Span`
 
     def spelling(self, node: nodes.Node) -> str:
         """An expression without its layout and comments: to compare two, or to show one, never to search."""

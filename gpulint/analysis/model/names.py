@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 
-from gpulint.analysis.model.bindings import Bindings, bindings_in
+from gpulint.analysis.model.bindings import Binding, Bindings, bindings_in
 from gpulint.analysis.model.frames import Frame
 from gpulint.analysis.model.join import join
 from gpulint.analysis.model.machine import STEPS_PER_ENTRY, Machine
@@ -33,7 +33,7 @@ _BUILTINS = frozenset(dir(builtins))
 def lookup(vm: Machine, scope: Scope, name: str) -> Value:
     current: Scope | None = scope
     while current:
-        value = current.cells.get(name)
+        value: Value | None = current.cells.get(name)
         # Methods do not see the names of their class's body.
         if isinstance(current, LazyScope):
             if current.owner and current is not scope:
@@ -89,6 +89,9 @@ def rebound_globals(vm: Machine, path: str) -> list[str]:
 def _work_out(vm: Machine, scope: LazyScope, name: str) -> Value:
     if scope is vm.top_level and vm.frame.scope is scope and not vm.frame.on_demand:
         return UNKNOWN  # read before the statement that binds it has run
+    if definition := _sole_definition(scope, scope.bindings[name]):
+        scope.cells[name] = definition
+        return definition
     scope.cells[name] = result = UNKNOWN  # what a cycle sees
     began, limit, withheld, vm.steps_withheld = vm.steps, vm.step_limit, vm.steps_withheld, 0
     vm.step_limit = began + STEPS_PER_ENTRY  # its own budget, so that it does not matter who asks first
@@ -109,6 +112,14 @@ def _work_out(vm: Machine, scope: LazyScope, name: str) -> Value:
             scope.cells[name] = result = UNKNOWN
     vm.loops, vm.guards, vm.step_limit, vm.steps_withheld = loops, guards, limit + vm.steps - began, withheld
     return result
+
+
+def _sole_definition(scope: LazyScope, bindings: list[Binding]) -> Value | None:
+    """Most names are bound once, by a statement that runs nothing."""
+    statement = bindings[0].statement if len(bindings) == 1 else None
+    if isinstance(statement, nodes.Function):
+        return Function(statement, scope, scope.owner)
+    return Imported(statement, scope.path) if isinstance(statement, nodes.Import) else None
 
 
 def _from_star_import(vm: Machine, scope: LazyScope, name: str) -> Value | None:

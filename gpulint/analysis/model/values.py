@@ -206,7 +206,7 @@ class Scope:
 class LazyScope(Scope):
     """A class's body or a module's top level, where a name is worked out when it is first read."""
 
-    __slots__ = ("_bindings", "body", "owner")
+    __slots__ = ("bindings", "body", "owner")
 
     def __init__(
         self, path: str, parent: Scope | None, body: list[nodes.Statement], bindings: Bindings | None = None
@@ -214,13 +214,7 @@ class LazyScope(Scope):
         super().__init__(path, parent)
         self.body = body
         self.owner: Class | None = None
-        self._bindings = bindings
-
-    @property
-    def bindings(self) -> Bindings:
-        if self._bindings is None:
-            self._bindings = bindings_in(self.body)
-        return self._bindings
+        self.bindings = bindings_in(body) if bindings is None else bindings
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -33,6 +33,7 @@ from gpulint.analysis.model.values import (
     Value,
     is_none,
     leaves,
+    leaves_of,
     literal,
     mapped,
 )
@@ -310,12 +311,11 @@ def replace_data(vm: Machine, tensor: Tensor, value: Value) -> None:
 
 
 def escape(vm: Machine, values: list[Value]) -> None:
-    for value in values:
-        for leaf in leaves(value):
-            if isinstance(leaf, Instance):
-                lose_track(vm, leaf)
-            elif isinstance(leaf, External) and leaf.attributes:
-                forget_host_tensors(vm, leaf.attributes)
+    for leaf in leaves_of(values):
+        if isinstance(leaf, Instance):
+            lose_track(vm, leaf)
+        elif isinstance(leaf, External) and leaf.attributes:
+            forget_host_tensors(vm, leaf.attributes)
 
 
 def forget_host_tensors(vm: Machine, cells: Cells) -> None:

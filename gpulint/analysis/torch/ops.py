@@ -75,7 +75,9 @@ def _operands(vm: Machine, call: Call, row: OperationRow) -> tuple[list[Tensor],
     """The tensors that an operation reads, and its other arguments that could be tensors."""
     tensors: list[Tensor] = []
     others: list[Value] = []
-    values = [value for value in call.values() if value is not call.keywords.get("out")]
+    values = call.values()
+    if out := call.keywords.get("out"):
+        values = [value for value in values if value is not out]
     if call.name == "torch.einsum":
         values, certain = values[1:], len(values)
     else:
@@ -103,9 +105,12 @@ def _operands(vm: Machine, call: Call, row: OperationRow) -> tuple[list[Tensor],
 
 def result_device(inputs: list[Tensor], others: list[Value]) -> Device:
     """Where the result is, on any run in which the operation succeeds."""
-    best = max(
-        (tensor.device for tensor in inputs), key=lambda device: device.strength, default=UNKNOWN_DEVICE
-    )
+    best, has_fetched = UNKNOWN_DEVICE, False
+    for tensor in inputs:
+        best = tensor.device if tensor.device.strength > best.strength else best
+        has_fetched |= tensor.device.fetched
+    if best.is_accelerator and not has_fetched:
+        return best
     if best.is_accelerator:
         # It fails beside a tensor that was brought back, and may be mended by moving either of them.
         fetched = (one for one in inputs if one.device.fetched and one.device.guards is None)
@@ -133,6 +138,8 @@ def _result(vm: Machine, call: Call, row: OperationRow, inputs: list[Tensor], ot
     tensor = Tensor(result_device(inputs, others), storage, rank, dtype)
     if row.result == "pair":
         return sequence("tuple", [tensor, Opaque()])
+    if not call.keywords and row.result != "tensors":
+        return tensor
     as_tuple = row.result == "tensors" or any(
         key == "as_tuple" or (key.startswith("return_") and key != "return_complex") for key in call.keywords
     )

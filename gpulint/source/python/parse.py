@@ -38,7 +38,7 @@ def parse(source: SourceText) -> libcst.Module:
 
 def _indented_with_spaces(text: str) -> str:
     """LibCST refuses some mixtures of tabs and spaces that Python accepts. Lowering reads no white space."""
-    if not _MIXED_INDENT.search(text) or python_tree(text) is None:
+    if "\t" not in text or not _MIXED_INDENT.search(text) or python_tree(text) is None:
         return text
     pieces, done = list[str](), 0
     for start, _ in python_outline(text, Stretch(0, len(text))).statements:
