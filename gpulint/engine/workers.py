@@ -30,11 +30,12 @@ class _Worker(Generic[Task]):
         self.pipe, far_end = context.Pipe()
         inherited = [self.pipe, *siblings] if _FORKS else []
         self.process = context.Process(target=_serve, args=(work, far_end, inherited), daemon=True)
+        self.tasks: deque[Task] = deque()  # given, and not yet answered
         self.process.start()
         far_end.close()
 
     def give(self, task: Task) -> None:
-        self.task = task
+        self.tasks.append(task)
         with suppress(OSError):  # a dead worker is noticed when its answer is awaited
             self.pipe.send(task)
 
@@ -70,7 +71,11 @@ def _serve(work: Callable[[Any], object], pipe: Connection, inherited: Sequence[
         gc.enable()  # between tasks; starting a thread for each would cost a tenth of a run
         with suppress(EOFError, OSError):
             for done in count(1):
-                pipe.send((work(pipe.recv()), done >= _FEWEST_TASKS and _peak_megabytes() > _FULL_MEGABYTES))
+                result = work(pipe.recv())
+                is_full = done >= _FEWEST_TASKS and _peak_megabytes() > _FULL_MEGABYTES
+                pipe.send((result, is_full))
+                while is_full:  # until it is stopped; what it was given goes to another
+                    pipe.recv()
 
     with_deep_stack(answer)
 
@@ -100,17 +105,18 @@ def run_in_workers(
                 worker.give(waiting.popleft())
             for pipe in wait(list(workers)):
                 worker = workers[pipe]
-                task = worker.task
+                task = worker.tasks.popleft()
                 try:
-                    result, is_full = worker.pipe.recv()
+                    result, is_done = worker.pipe.recv()
                 except (EOFError, OSError):
-                    workers.pop(pipe).stop()
-                    yield task, on_death(task, _cause(worker.process.exitcode))
-                    continue
+                    worker.stop()
+                    result, is_done = on_death(task, _cause(worker.process.exitcode)), True
                 yield task, result
-                if waiting and not is_full:
+                # A worker that sleeps between tasks loses a twentieth; near the end, each takes what is next.
+                while not is_done and waiting and len(worker.tasks) < (2 if len(waiting) > jobs else 1):
                     worker.give(waiting.popleft())
-                else:
+                if is_done or not worker.tasks:
+                    waiting.extendleft(worker.tasks)
                     workers.pop(pipe).stop()
     finally:
         for worker in workers.values():

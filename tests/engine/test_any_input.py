@@ -270,6 +270,14 @@ def test_a_worker_that_is_full_is_replaced_and_no_task_is_lost(monkeypatch):
     assert done[0] == done[1] != done[2] == done[3] != done[4]
 
 
+def test_the_tasks_that_wait_behind_a_fatal_one_go_to_the_next_worker():
+    def work(task):
+        return os._exit(3) if task == 4 else task
+
+    done = dict(workers.run_in_workers(work, deque(range(9)), 1, lambda task, cause: cause))
+    assert done == {**{task: task for task in range(9)}, 4: "exit status 3"}
+
+
 def test_a_task_that_is_added_late_goes_to_the_worker_that_is_there():
     waiting, done = deque([0]), {}
     for task, worker in workers.run_in_workers(
