@@ -99,3 +99,58 @@ def test_a_loop_runs_again_only_for_what_its_next_pass_could_see(run, body, pass
             {body}
     """)
     assert run.counts["pass"] == passes
+
+
+@pytest.mark.parametrize(
+    ("result", "change"),
+    [
+        ("torch.ones(4, device=device)", 'device = "cuda"'),
+        ("holder.table * 2", "holder.table = holder.table.cuda()"),
+        ("layer(torch.ones(4, device=layer.weight.device))", "layer.cuda()"),
+        ("torch.ones(4)", 'torch.set_default_device("cuda")'),
+    ],
+)
+def test_a_call_is_followed_again_once_what_it_reads_has_moved(run, result, change):
+    codes = run(f"""
+        class Holder:
+            def __init__(self):
+                self.table = torch.ones(4)
+        device, holder, layer = "cpu", Holder(), torch.nn.Linear(4, 4)
+        def make():
+            SPEND
+            return {result}
+        make(), make(), make()
+        {change}
+        torch.ones(4, device="cuda") + make()
+    """)
+    assert (codes, run.counts["make"]) == ([], 3)
+
+
+def test_a_call_that_moves_something_is_followed_each_time(run):
+    codes = run("""
+        tables = {}
+        def upload():
+            SPEND
+            tables["a"] = tables["a"].cuda()
+        tables["a"] = torch.ones(4); upload()
+        tables["a"] = torch.ones(4); upload()
+        tables["a"] = torch.ones(4); upload()
+        torch.ones(4, device="cuda") + tables["a"]
+    """)
+    assert (codes, run.counts["upload"]) == ([], 3)
+
+
+@pytest.mark.parametrize(
+    "block", ['torch.autocast("cuda")', "torch.backends.cudnn.flags(enabled=True, allow_tf32=False)"]
+)
+def test_a_call_is_followed_again_under_other_settings(run, block):
+    run(f"""
+        x = torch.ones(4, device="cuda")
+        def mask():
+            SPEND
+            return x * 1e9
+        mask(), mask(), mask()
+        with {block}:
+            mask()
+    """)
+    assert run.counts["mask"] == 3

@@ -158,7 +158,7 @@ def _follow(vm: Machine, function: Function, call: Call, frame: Frame, withheld:
     vm.store.forget(mark, frame.scope.cells)
     vm.frame = caller
     vm.withhold(-withheld)
-    repeats.note_run(vm, function, call, vm.steps - began, result)
+    repeats.note_run(vm, function, call, vm.steps - began, mark, result)
     return external_calls.guess(vm, UNKNOWN, call) if result is UNKNOWN else result
 
 

@@ -30,7 +30,7 @@ class Fact:
 
     def outline(self) -> object:
         """As much of it as can make a loop's next pass, or a repeated call, show something new; or `None`."""
-        return self
+        return self if hasattr(self, "__dataclass_fields__") else type(self)
 
 
 @dataclass(slots=True, eq=False, repr=False)
