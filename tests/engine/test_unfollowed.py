@@ -49,10 +49,8 @@ def test_each_cause_is_listed_with_what_hides_most_first(space):
 
 
 def test_an_entry_that_runs_out_of_steps_is_named(space):
-    calls = [" + ".join(f"f{n + 1}(x, way + '{turn}')" for turn in range(6)) for n in range(6)]
-    fan = "".join(f"def f{n}(x, way):\n    return {body}\n" for n, body in enumerate(calls))
-    last = "def f6(x, way):\n    return torch.ones(3)\n"
-    space.write({"a.py": HEADER + "        return f0(x, '')\n" + fan + last})
+    fan = "".join(f"def f{n}(x):\n    return {' + '.join([f'f{n + 1}(x)'] * 6)}\n" for n in range(6))
+    space.write({"a.py": HEADER + "        return f0(x)\n" + fan + "def f6(x):\n    return torch.ones(3)\n"})
     assert "Not followed: `Net.forward` runs more code than the limit for one entry" in listed(space)
 
 

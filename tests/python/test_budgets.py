@@ -143,3 +143,23 @@ def test_a_dataset_in_another_file_is_seen_only_by_the_families_that_need_it(tmp
     monkeypatch.setattr(QueuedOperations, "operated", lambda _, one: seen.add(one.call.span.path))
     assert [one.code for one in check(tmp_path / "train.py", isolated=True)] == ["GPU101"]
     assert seen == {str(tmp_path / "train.py")}
+
+
+def test_a_buffer_that_a_dataset_in_another_file_fills_is_not_taken_for_unwritten(tmp_path):
+    (tmp_path / "samples.py").write_text(
+        dedent("""
+            import torch
+            class Samples(torch.utils.data.Dataset):
+                def read_into(self, buffer):
+                    buffer.copy_(torch.ones(4))
+        """)
+    )
+    text = """
+        import samples, torch
+        buffer = torch.empty(4)
+        samples.Samples().read_into(buffer)
+        print(buffer.cuda().sum().item())
+    """
+    for script, codes in (text, []), (text.replace("samples.Samples().read_into", "len"), ["GPU206"]):
+        (tmp_path / "train.py").write_text(dedent(script))
+        assert [one.code for one in check(tmp_path / "train.py", isolated=True)] == codes

@@ -128,7 +128,7 @@ def run_function(
     frame.in_loader, frame.depth_elsewhere = in_loader, 0 if is_own else caller.depth_elsewhere + 1
     frame.on_yield = on_yield
     if in_loader and not on_yield and contracts.only_loads(vm, function):
-        with vm.without(vm.idle_in_loaders):
+        with vm.without(vm.idle_in_loaders, call):
             return _follow(vm, function, call, frame, withheld)
     return _follow(vm, function, call, frame, withheld)
 

@@ -51,11 +51,13 @@ class Interpreter(Machine):
         self.inlining_trackers = tuple(one for one in hooks.trackers if not one.allows_summaries)
 
     @contextmanager
-    def without(self, kinds: frozenset[type]) -> Iterator[None]:
+    def without(self, kinds: frozenset[type], call: Call) -> Iterator[None]:
         outer, hooks = self.active, self.hooks
         if not isinstance(hooks, Hooks):  # only some hooks see this code anyway
             yield
             return
+        for tracker in (one for one in hooks.trackers if type(one) in kinds):
+            tracker.escaped(call)
         self.activate(tuple(type(one) for one in hooks.trackers if type(one) not in kinds))
         yield
         self.activate(outer)

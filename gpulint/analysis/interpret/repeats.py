@@ -71,6 +71,8 @@ def note_run(vm: Machine, function: Function, call: Call, steps: int, mark: int,
     """What makes an object, or changes the state since `mark`, is run each time."""
     if steps < _COSTLY_STEPS or call.node is None or function.node.name == "__init__":
         return
+    if not vm.inlining_trackers:  # steps are cheap, and noting the state would cost what it saves
+        return
     readable = _readable(vm, function, call)
     if readable is None or any(isinstance(one, Instance | Function) for one in leaves(result)):
         return

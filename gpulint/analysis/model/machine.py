@@ -185,8 +185,8 @@ class Machine(ABC):
     def activate(self, kinds: tuple[type, ...] | None) -> None: ...
 
     @abstractmethod
-    def without(self, kinds: frozenset[type]) -> AbstractContextManager[None]:
-        """For a `with` block of which these trackers are not told."""
+    def without(self, kinds: frozenset[type], call: Call) -> AbstractContextManager[None]:
+        """For a `with` block that runs a call. To these trackers, that call is not followed."""
 
     @abstractmethod
     def evaluate(self, node: nodes.Expression) -> Value: ...
