@@ -196,13 +196,23 @@ class Collectives(Tracker):
     def escaped(self, call: Call) -> None:
         """Project code that was not followed may hold the other half of any collective."""
         divergence = self.vm.tracker(Divergence)
-        if not divergence.has_parted() or "." in call.name[1:]:
+        if not divergence.has_parted():
+            return
+        if any(isinstance(one, Function) and self._communicates(one) for one in call.values()):
+            self._reach(ANY, "", call.span)  # a library may call it
+        if "." in call.name[1:]:
             return
         callee = call.node.callee if isinstance(call.node, nodes.Call) else None
         last = callee.name if isinstance(callee, nodes.Attribute | nodes.Name) else ""
         found = self.vm.index.named(last) if last and (not call.name or call.name == f".{last}") else []
         if any("communication" in self.vm.index.effects(one.path, one.name) for one in found):
             self._reach(ANY, "", call.span)
+
+    def _communicates(self, function: Function) -> bool:
+        """The index knows a closure only as a part of the function around it."""
+        if function.scope.parent:
+            return self.vm.uses(function.node, table("effects")["effects"]["communication"] + " .broadcast")
+        return "communication" in self.vm.effects(function)
 
     def function_entered(self, function: Function, call: Call) -> None:
         """Lightning runs the backward pass on what `training_step` returns, and skips it for `None`."""
