@@ -95,4 +95,8 @@ def _trackers(packages: frozenset[str]) -> tuple[type[Tracker], ...]:
         f"{domains.__name__}.{one.package}.trackers" for one in domains.FAMILIES if one.package in packages
     )
     own = tuple(tracker for name in names for tracker in importlib.import_module(name).TRACKERS)
-    return own and (*importlib.import_module("gpulint.analysis.evidence.judge").TRACKERS, *own)
+    if not own:
+        return ()
+    from gpulint.analysis.evidence import judge
+
+    return *judge.TRACKERS, *own

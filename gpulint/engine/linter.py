@@ -90,10 +90,10 @@ class Linter:
             self._baseline(chosen)  # a bad one is refused before the work starts
         tasks = [(path, settings[path].target) for path in files]
         outcomes = self._examiner.outcomes(tasks, progress, self._neighbours)
-        homes = {home for path in files for home in outcomes[path].neighbours}
-        settings |= {home: self.settings(home) for home in homes if not self.configurations.excludes(home)}
+        homes = {home for path in files for home, _ in self._neighbours(outcomes[path])}
+        settings |= {home: self.settings(home) for home in homes}
         selected = {path: _selected(outcome, settings[path]) for path, outcome in outcomes.items()}
-        reporting = {home: selected[home] for home in homes if not self.configurations.excludes(home)}
+        reporting = {home: selected[home] for home in homes}
         self.baselined = self.minor = 0
         self.blind_spots = {spot for path in files for spot in outcomes[path].blind_spots}
         findings = []

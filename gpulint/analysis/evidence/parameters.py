@@ -238,9 +238,7 @@ class Parameters(Tracker):
         if _is_host_library(call.name):
             self._give_to_host_code(call.values())
         if call.name in knowledge.names("libraries", "remote_calls", "names"):
-            sent = (
-                one for value in call.values() for one in leaves(value) if isinstance(one, Tensor | Opaque)
-            )
+            sent = (one for one in call.leaves() if isinstance(one, Tensor | Opaque))
             self._sent.update(one.device.symbol for one in sent if one.device.symbol)
         keywords = knowledge.names("libraries", "host_callbacks", "keywords")
         callbacks = [value for name, value in call.keywords.items() if name in keywords]

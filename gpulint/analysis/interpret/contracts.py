@@ -136,8 +136,8 @@ def _is_bookkeeping(vm: Machine, function: Function, call: Call) -> bool:
         or (isinstance(one, Opaque) and one.device.is_accelerator)
         for one in call.leaves()
     )
-    own = () if is_given_much else vm.index.own_effects(path, function.node.definition or TOP_LEVEL)
-    return not is_given_much and _TORCH_EFFECTS.isdisjoint(own)
+    definition = function.node.definition or TOP_LEVEL
+    return not is_given_much and _TORCH_EFFECTS.isdisjoint(vm.index.own_effects(path, definition))
 
 
 def steps_withheld(vm: Machine, in_loader: bool) -> int:

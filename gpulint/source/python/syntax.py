@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gpulint.source.python import nodes
@@ -21,9 +21,13 @@ def enclosing(root: nodes.Node, start: int, end: int) -> list[nodes.Node]:
 
 
 def _covering(node: nodes.Node, start: int, end: int) -> nodes.Node | None:
-    """A file may have thousands of statements."""
-    first = bisect_left(node.body, end, key=lambda one: one.end) if isinstance(node, nodes.Module) else 0
-    for one in node.body[first : first + 1] if isinstance(node, nodes.Module) else nodes.children(node):
+    candidates: Iterable[nodes.Node]
+    if isinstance(node, nodes.Module):  # it may have thousands of statements
+        first = bisect_left(node.body, end, key=lambda statement: statement.end)
+        candidates = node.body[first : first + 1]
+    else:
+        candidates = nodes.children(node)
+    for one in candidates:
         if end <= one.end and (one.start <= start or _is_in_decorators(one, start)):
             return one
     return None

@@ -25,7 +25,7 @@ class HostCollectives(Tracker):
             self._within(call)
         if position is None or call.open_keywords or not is_none(call.get(position, "group")):
             return
-        for tensor in (leaf for leaf in call.leaves()):
+        for tensor in call.leaves():
             if isinstance(tensor, Tensor) and tensor.device.is_host and self._has_only_nccl:
                 self.vm.tracker(Mixing).record(Outcome.RAISES, tensor, on_gpu(call.span), call)
 

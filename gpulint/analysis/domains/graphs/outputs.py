@@ -30,6 +30,7 @@ from gpulint.analysis.model.values import (
     Value,
     is_none,
     leaves,
+    leaves_of,
     mapped,
     noted,
 )
@@ -113,7 +114,7 @@ class GraphOutputs(Tracker):
         self._unexplained |= {one: self._blank[one] for one in stored if one in self._blank}
 
     def _follow_clones(self, operation: Operation, reads: bool) -> None:
-        written, name = operation.written, operation.call.name.rpartition(".")[2]
+        written, name = operation.written, operation.call.last_name
         if written and name in knowledge.names("graphs", "outputs", "fills"):
             self._blank.pop(written.storage, None)
             self._explain_clones([written])
@@ -183,7 +184,7 @@ class GraphOutputs(Tracker):
                     )
                 )
         elif isinstance(result, Opaque | External):
-            given = (leaf for leaf in call.leaves())
+            given = call.leaves()
             if captures.current and any(isinstance(one, Tensor) for one in given):
                 return noted(result, self._made(captures.current.span, call.span))
             if result.note(Output) and name not in knowledge.names("graphs", "outputs", "views"):
@@ -313,7 +314,7 @@ class GraphOutputs(Tracker):
 
 
 def _storages(values: Iterable[Value]) -> list[Storage]:
-    return [leaf.storage for value in values for leaf in leaves(value) if isinstance(leaf, Tensor)]
+    return [leaf.storage for leaf in leaves_of(values) if isinstance(leaf, Tensor)]
 
 
 def _plain(value: Value) -> Value:

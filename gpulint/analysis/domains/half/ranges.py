@@ -130,11 +130,7 @@ class HalfRanges(Tracker):
     def _step(self, name: str, call: Call, half: Half | None, is_cast: bool) -> tuple[Note, ...]:
         """Reports what goes wrong in one operation, and gives the notes of its result."""
         operands = call.leaves()
-        is_suspect = any(type(note) is Suspect for one in operands for note in one.notes)
-        peak, suspects = (
-            peak_of(name, call, is_cast),
-            self._carried(name, call, is_cast) if is_suspect else [],
-        )
+        peak, suspects = peak_of(name, call, is_cast), self._carried(name, call, is_cast)
         if half:
             is_converted = is_cast or (half.how == "autocast" and is_in(name, "autocast", "lowered"))
             for one in operands[: 1 if is_cast else None] if is_converted else ():

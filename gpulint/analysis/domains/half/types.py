@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from gpulint.analysis.domains.half.notes import Half, is_in, plain
 from gpulint.analysis.domains.half.settings import values_of
+from gpulint.analysis.domains.precision.table import short
 from gpulint.analysis.domains.switches.options import usual_value
 from gpulint.analysis.frozen import frozen
 from gpulint.analysis.model.machine import Machine
@@ -51,13 +52,7 @@ class Autocast(Fact):
 
 
 def short_name(call: Call) -> str:
-    return _short(call.name)
-
-
-@cache
-def _short(dotted: str) -> str:
-    name = dotted.rpartition(".")[2]
-    return (name if name.endswith("__") else name.removesuffix("_")).lower()
+    return short(call.name).lower()
 
 
 class HalfTypes(Tracker):
